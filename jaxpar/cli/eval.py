@@ -1,0 +1,25 @@
+"""`jaxpar eval`."""
+
+import argparse
+import json
+import sys
+
+from jaxpar.runs.folder import POLICIES
+from jaxpar.runs.scoring import evaluate
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder")
+    add("--episodes", type=int, default=100, metavar="N", help="default: 100")
+    add("--physics", default="auto", help="auto, mjx or native")
+    add("--gymnasium", metavar="ID", help="play this Gymnasium task, such as FetchPush-v4")
+    add("--policy", choices=POLICIES, default="best", help="default: best")
+    add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
+    add("--json", action="store_true", help="print one JSON object")
+    options = vars(parser.parse_args(arguments))
+    as_json = options.pop("json")
+    print(f"Playing in {options['gymnasium'] or 'the task of the run'}...", file=sys.stderr)
+    scores = evaluate(**options)
+    rows = (f"{name:9} {round(value, 3)}" for name, value in scores.items())
+    print(json.dumps(scores) if as_json else "\n".join(rows))

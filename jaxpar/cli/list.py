@@ -1,0 +1,21 @@
+"""`jaxpar list`."""
+
+import argparse
+
+from jaxpar.agents import AGENTS
+from jaxpar.envs import TASKS
+from jaxpar.runs import config_files
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.parse_args(arguments)
+    sections = {
+        "presets": {name: config_files.summary(p) for name, p in config_files.presets().items()},
+        "tasks": {name: entry.summary for name, entry in TASKS.items()},
+        "agents": {name: entry.summary for name, entry in AGENTS.items()},
+    }
+    width = max(len(name) for rows in sections.values() for name in rows)
+    for title, rows in sections.items():
+        print(title)
+        for name, summary in rows.items():
+            print(f"  {name:{width}}  {summary}")

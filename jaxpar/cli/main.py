@@ -1,0 +1,47 @@
+"""Chooses the command, and turns a user's mistake into a message."""
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+
+from jaxpar.core.errors import JaxparError, unknown
+
+# Each is a module with `run(parser, arguments)`, imported late because JAX is slow to load.
+COMMANDS = {
+    "train": "train an agent from a preset or a config file",
+    "eval": "score the policy of a run",
+    "list": "show the presets, tasks and agents",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="jaxpar",
+        usage="jaxpar COMMAND [options]",
+        description="Reinforcement learning as one compiled program.\n\ncommands:\n"
+        + "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("jaxpar"))
+    parser.add_argument("command", nargs="?", help=argparse.SUPPRESS)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        if args.command not in COMMANDS:
+            raise unknown("command", args.command, COMMANDS)
+        command_parser = argparse.ArgumentParser(
+            f"jaxpar {args.command}", description=COMMANDS[args.command], allow_abbrev=False
+        )
+        importlib.import_module(f"jaxpar.cli.{args.command}").run(command_parser, args.arguments)
+    except JaxparError as error:
+        print(f"jaxpar: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("jaxpar: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,55 @@
+"""What `jaxpar train` shows on stderr: a live bar on a terminal, and plain lines in a log."""
+
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from jaxpar.runs.folder import Run
+from jaxpar.runs.plan import Plan
+from jaxpar.runs.training import Watcher
+
+
+class Display(Watcher):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._bar = Progress(
+            *(SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("compiling", total=None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def planned(self, plan: Plan, run: Run) -> None:
+        self._total = plan.iterations * plan.iteration_steps
+        for name, text in {**plan.summary(), "folder": str(run.path)}.items():
+            self._console.print(f"{name:10} {text}")
+        cached = " MJX takes a while the first time, and is then cached."
+        self._console.print("Compiling..." + (cached if plan.config.physics == "mjx" else ""))
+        self._bar.start()
+
+    def compiled(self, seconds: float) -> None:
+        self._console.print(f"Compiled in {seconds:.1f} s.")
+        self._bar.update(self._task, description="training", total=self._total)
+
+    def logged(self, metrics: dict[str, float]) -> None:
+        steps = metrics["env_steps"]
+        parts = [f"{steps:>11,} steps", f"{metrics['wall_s']:5.0f} s"]
+        if "eval/success" in metrics:
+            parts.append(f"success {metrics['eval/success']:.2f}")
+        parts.append(f"return {metrics['eval/return']:7.1f}")
+        if speed := metrics.get("steps_per_s"):
+            left = timedelta(seconds=round((self._total - steps) / speed))
+            parts += [f"{speed:,} steps/s", f"{left} left"]
+        self._console.print("  ".join(parts))
+        self._bar.update(self._task, completed=steps)

@@ -1,0 +1,62 @@
+"""What the engine asks of an agent."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar, dataclass_transform
+
+import jax
+
+from jaxpar.core.env import Env
+from jaxpar.core.types import Metrics, PyTree, Transition
+
+AgentClass = TypeVar("AgentClass", bound=type)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def hyperparameters(cls: AgentClass) -> AgentClass:
+    """Make `cls` a frozen dataclass and a pytree whose `float` fields are traced.
+
+    Changing one of those then needs no new compilation. The other fields shape the program.
+    """
+    made: Any = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    fields = dataclasses.fields(made)
+    traced = [field.name for field in fields if field.type is float]
+    static = [field.name for field in fields if field.type is not float]
+    return jax.tree_util.register_dataclass(made, data_fields=traced, meta_fields=static)
+
+
+class Agent(ABC):
+    """Hyperparameters and pure functions. Its `state` is the same on every device."""
+
+    @abstractmethod
+    def init(self, key: jax.Array, env: Env) -> PyTree:
+        """A new state."""
+
+    @abstractmethod
+    def init_explorer(self, env: Env, rank: jax.Array) -> PyTree:
+        """What `act` carries for one env. `rank`, from 0 to 1, is its place among all envs."""
+
+    @abstractmethod
+    def act(
+        self, state: PyTree, explorer: PyTree, obs: PyTree, first: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, PyTree, PyTree]:
+        """One env's exploring action, its next explorer, and extras to store with the step.
+
+        `first` is true at the start of an episode.
+        """
+
+    @abstractmethod
+    def observe(self, state: PyTree, rollout: Transition) -> tuple[PyTree, Transition]:
+        """Take note of a new `[env, time]` rollout, and return it as it should be stored."""
+
+    @abstractmethod
+    def update(self, state: PyTree, batch: Transition, key: jax.Array) -> tuple[PyTree, Metrics]:
+        """Learn from this device's share of one batch."""
+
+    @abstractmethod
+    def policy_params(self, state: PyTree) -> dict[str, Any]:
+        """All that `policy` needs, as nested dicts of arrays. This is what a run saves."""
+
+    @abstractmethod
+    def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
+        """The deterministic action for one raw observation."""

@@ -1,0 +1,42 @@
+"""What a task is: one unbatched world with pure `reset` and `step`."""
+
+import math
+from abc import ABC, abstractmethod
+
+import gymnasium
+import jax
+from jax.typing import ArrayLike
+
+from jaxpar.core.types import ACHIEVED, DESIRED, Outcome, PyTree, Verdict
+
+
+class Env(ABC):
+    """One world, for `jit` and `vmap`. It neither counts steps nor resets itself."""
+
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    horizon: int
+    """The time limit, in steps."""
+    reward_range: tuple[float, float] = (-math.inf, math.inf)
+    """Bounds on one step's reward. Agents keep their value targets within what these allow."""
+
+    @abstractmethod
+    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+        """A new state and its observation. A task with random steps keeps a key in its state."""
+
+    @abstractmethod
+    def step(self, state: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
+        """The state one control step later, and what the agent sees of it."""
+
+
+class GoalEnv(Env):
+    """A task whose observation is a dict of `observation`, `achieved_goal` and `desired_goal`."""
+
+    @abstractmethod
+    def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:
+        """Reward, termination and success for one step. Both `step` and HER call this."""
+
+    def outcome(self, obs: PyTree, info: PyTree = None, diverged: ArrayLike = False) -> Outcome:
+        """The outcome of a step that ended in `obs`."""
+        reward, terminated, success = self.judge(obs[ACHIEVED], obs[DESIRED], info)
+        return Outcome(obs, reward, terminated, diverged, info, {"success": success})

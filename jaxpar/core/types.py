@@ -1,0 +1,74 @@
+"""The values that pass between envs, replay, agents and the engine."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+PyTree: TypeAlias = Any
+Metrics: TypeAlias = dict[str, jax.Array]
+
+# The keys of a goal task's observation, as in Gymnasium-Robotics.
+OBSERVATION, ACHIEVED, DESIRED = "observation", "achieved_goal", "desired_goal"
+
+
+class Outcome(NamedTuple):
+    """What one env step gives back. The time limit is the engine's business."""
+
+    obs: PyTree
+    reward: jax.Array
+    terminated: ArrayLike = False
+    diverged: ArrayLike = False
+    """The simulation failed: the step is thrown away and the env is reset."""
+    info: PyTree = None
+    """What a goal task needs besides goals to recompute its reward. Replay stores it."""
+    metrics: Mapping[str, jax.Array] = {}
+    """Scalars that are logged as they stand at the last step of an episode."""
+
+
+class Verdict(NamedTuple):
+    """A goal task's judgement of an achieved goal."""
+
+    reward: jax.Array
+    terminated: jax.Array
+    success: jax.Array
+
+
+class Transition(NamedTuple):
+    """One step of experience, in raw units. Rollouts stack these as `[env, time]`."""
+
+    obs: PyTree
+    action: jax.Array
+    reward: jax.Array
+    next_obs: PyTree
+    """At the end of an episode, its true final observation and not the next one's first."""
+    terminated: jax.Array
+    """There is no future: do not bootstrap."""
+    truncated: jax.Array
+    """The time limit ended the episode: bootstrap."""
+    diverged: jax.Array
+    """The step failed. Its values are zeroed, and nothing may be learned from it."""
+    step: jax.Array
+    """Position in the episode, from 0."""
+    info: PyTree = None
+    extras: PyTree = None
+    """What the agent asked to have stored with its action."""
+
+    @property
+    def done(self) -> jax.Array:
+        return self.terminated | self.truncated | self.diverged
+
+
+def select(mask: jax.Array, on_true: PyTree, on_false: PyTree) -> PyTree:
+    """`jnp.where` over two pytrees, with `mask` spanning their leading axes."""
+
+    def where(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(mask, range(mask.ndim, jnp.ndim(a))), a, b)
+
+    return jax.tree.map(where, on_true, on_false)
+
+
+def all_finite(tree: PyTree) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

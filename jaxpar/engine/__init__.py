@@ -1,0 +1,1 @@
+"""The one training loop, as pure functions, and how it is spread over devices."""

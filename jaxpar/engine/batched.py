@@ -1,0 +1,69 @@
+"""A batch of envs that reset themselves: all that the engine sees of a task."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxpar.core.env import Env
+from jaxpar.core.types import Metrics, PyTree, Transition, all_finite, select
+
+
+class Worlds(NamedTuple):
+    """Envs in mid-episode. Every array starts with the env axis."""
+
+    state: PyTree
+    obs: PyTree
+    step: jax.Array
+    total_reward: jax.Array
+    key: jax.Array
+    """For the next reset."""
+
+
+class VmappedEnv:
+    def __init__(self, env: Env):
+        self.env = env
+
+    def reset(self, keys: jax.Array) -> Worlds:
+        def reset_one(key: jax.Array) -> Worlds:
+            key, next_key = jax.random.split(key)
+            state, obs = self.env.reset(key)
+            return Worlds(state, obs, jnp.zeros((), jnp.int32), jnp.zeros(()), next_key)
+
+        return jax.vmap(reset_one)(keys)
+
+    def step(self, worlds: Worlds, actions: jax.Array) -> tuple[Worlds, Transition, Metrics]:
+        """Step, then restart the envs that are done.
+
+        The metrics describe each episode so far, and so the whole of one that has just ended.
+        """
+        worlds, transition, metrics = jax.vmap(self._step_one)(worlds, actions)
+        done = transition.done
+        # Most steps end no episode, and a reset may cost as much as a step.
+        worlds = jax.lax.cond(
+            done.any(), lambda: select(done, self.reset(worlds.key), worlds), lambda: worlds
+        )
+        return worlds, transition, metrics
+
+    def _step_one(self, world: Worlds, action: jax.Array) -> tuple[Worlds, Transition, Metrics]:
+        state, outcome = self.env.step(world.state, action)
+        values = (world.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
+        diverged = outcome.diverged | ~all_finite(values)
+        reported = {name: jnp.float32(value) for name, value in outcome.metrics.items()}
+        (obs, action, reward, next_obs, info), reported = jax.tree.map(
+            lambda x: jnp.where(diverged, jnp.zeros_like(x), x), (values, reported)
+        )
+        steps, total_reward = world.step + 1, world.total_reward + reward
+        transition = Transition(
+            obs,
+            action,
+            reward,
+            next_obs,
+            terminated=outcome.terminated & ~diverged,
+            truncated=steps >= self.env.horizon,
+            diverged=diverged,
+            step=world.step,
+            info=info,
+        )
+        metrics = {**reported, "return": total_reward, "length": jnp.float32(steps)}
+        return Worlds(state, outcome.obs, steps, total_reward, world.key), transition, metrics

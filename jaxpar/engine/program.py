@@ -1,0 +1,141 @@
+"""The fused program: roll out, store, draw batches, update."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxpar.core.agent import Agent
+from jaxpar.core.collectives import DEVICE_AXIS, sum_over_devices
+from jaxpar.core.replay import Replay
+from jaxpar.core.types import Metrics, PyTree, Transition
+from jaxpar.engine.batched import VmappedEnv, Worlds
+from jaxpar.engine.tally import Tally, merge, tally
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """One iteration, over all devices together."""
+
+    num_envs: int
+    rollout_steps: int
+    updates: int
+    batch_size: int
+    warmup_iterations: int
+    """Iterations that only collect."""
+
+
+class Shared(NamedTuple):
+    """The state that is identical on every device."""
+
+    agent: Agent
+    learner: PyTree
+    key: jax.Array
+    warmup_left: jax.Array
+
+
+class Actors(NamedTuple):
+    worlds: Worlds
+    explorers: PyTree
+    keys: jax.Array
+
+
+class Local(NamedTuple):
+    """The state that each device has its own of. Every array starts with the env axis."""
+
+    actors: Actors
+    replay: PyTree
+
+
+@dataclass(frozen=True)
+class Program:
+    """One device's part of training. Its methods run under the device axis."""
+
+    envs: VmappedEnv
+    replay: Replay
+    sizes: Sizes
+
+    def init(self, agent: Agent, key: jax.Array, env_ids: jax.Array) -> tuple[Shared, Local]:
+        """The start of a run. An env's randomness follows its id, whichever device holds it."""
+        agent_key, learn_key, reset_key, act_key = jax.random.split(key, 4)
+        env, per_env = self.envs.env, jax.vmap(jax.random.fold_in, (None, 0))
+        ranks = (env_ids + 0.5) / self.sizes.num_envs
+        actors = Actors(
+            self.envs.reset(per_env(reset_key, env_ids)),
+            jax.vmap(lambda rank: agent.init_explorer(env, rank))(ranks),
+            per_env(act_key, env_ids),
+        )
+        warmup = jnp.int32(self.sizes.warmup_iterations)
+        shared = Shared(agent, agent.init(agent_key, env), learn_key, warmup)
+        stored = jax.eval_shape(
+            lambda: agent.observe(shared.learner, self.collect(shared, actors)[1])[1]
+        )
+        return shared, Local(actors, self.replay.init(stored))
+
+    def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, Tally]:
+        """An `[env, time]` rollout of the exploring policy."""
+
+        def step(actors: Actors, _: None) -> tuple[Actors, tuple[Transition, Metrics]]:
+            worlds, explorers, keys = actors
+            keys, act_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+            actions, explorers, extras = jax.vmap(shared.agent.act, (None, 0, 0, 0, 0))(
+                shared.learner, explorers, worlds.obs, worlds.step == 0, act_keys
+            )
+            worlds, transition, metrics = self.envs.step(worlds, actions)
+            return Actors(worlds, explorers, keys), (transition._replace(extras=extras), metrics)
+
+        actors, history = jax.lax.scan(step, actors, length=self.sizes.rollout_steps)
+        rollout, metrics = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
+        episodes = tally("train", metrics, where=rollout.done & ~rollout.diverged)
+        return actors, rollout, episodes | tally("train", {"diverged": rollout.diverged})
+
+    def learn(
+        self, shared: Shared, stored: PyTree, rollout: Transition
+    ) -> tuple[Shared, PyTree, Tally]:
+        """Store a rollout and, after the warm-up, make one iteration's updates."""
+        agent, sizes = shared.agent, self.sizes
+        key, own_key = jax.random.split(shared.key)
+        draw_key, update_key = jax.random.split(
+            jax.random.fold_in(own_key, jax.lax.axis_index(DEVICE_AXIS))
+        )
+        learner, rollout = agent.observe(shared.learner, rollout)
+        stored = self.replay.add(stored, rollout)
+
+        @jax.jit  # so that asking for its shapes does not trace it a second time
+        def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, Tally]:
+            share = sizes.batch_size // jax.lax.axis_size(DEVICE_AXIS)
+            batches = self.replay.batches(stored, draw_key, sizes.updates, share)
+            keys = jax.random.split(update_key, sizes.updates)
+            learner, metrics = jax.lax.scan(
+                lambda learner, inputs: agent.update(learner, *inputs), learner, (batches, keys)
+            )
+            return learner, tally("learn", metrics)
+
+        nothing = _zeros(jax.eval_shape(improve, learner, stored)[1])
+        # The updates hold collectives, so only shared state may decide whether they run.
+        learner, counted = jax.lax.cond(
+            shared.warmup_left > 0, lambda learner, _: (learner, nothing), improve, learner, stored
+        )
+        return Shared(agent, learner, key, jnp.maximum(shared.warmup_left - 1, 0)), stored, counted
+
+    def iterate(self, shared: Shared, local: Local) -> tuple[Shared, Local, Tally]:
+        actors, rollout, collected = self.collect(shared, local.actors)
+        shared, stored, learned = self.learn(shared, local.replay, rollout)
+        return shared, Local(actors, stored), collected | learned
+
+    def epoch(self, shared: Shared, local: Local, count: jax.Array) -> tuple[Shared, Local, Tally]:
+        """`count` iterations. The count is traced, so a shorter epoch is the same program."""
+        iterate = jax.jit(self.iterate)
+
+        def body(_: int, carry: tuple[Shared, Local, Tally]) -> tuple[Shared, Local, Tally]:
+            shared, local, counted = iterate(*carry[:2])
+            return shared, local, merge(carry[2], counted)
+
+        nothing = _zeros(jax.eval_shape(iterate, shared, local)[2])
+        shared, local, counted = jax.lax.fori_loop(0, count, body, (shared, local, nothing))
+        return shared, local, sum_over_devices(counted)
+
+
+def _zeros(shapes: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)

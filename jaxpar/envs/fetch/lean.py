@@ -1,0 +1,118 @@
+"""The lean Fetch model: the stock one, less what costs time and does not shape the task.
+
+docs/tasks.md lists each difference with its measured effect.
+"""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from jaxpar.envs.fetch import stock
+from jaxpar.envs.fetch.stock import CUBE, GRIP_SITE, GRIPPER, Scene
+
+SUBSTEPS = 8
+FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
+_BASE = "robot0:base_link"
+_STILL_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_pan_joint", "head_tilt_joint")
+
+# A geom touches those whose bit it has among its affinities.
+_CUBE_BIT, _FINGER_BIT = 1, 2
+
+
+class LeanFetch(NamedTuple):
+    model: mujoco.MjModel
+    start: mujoco.MjData
+    """Where each episode starts, before the cube is placed."""
+    centre: np.ndarray
+    """The point that starts and goals are drawn around."""
+
+
+def build(scene: Scene) -> LeanFetch:
+    spec = stock.load_spec(scene)
+    stock_model = spec.compile()
+    settled = stock.settle(stock_model, scene)
+    centre = settled.site(GRIP_SITE).xpos.copy()
+    if scene.has_cube:
+        centre[2] = settled.site(CUBE).xpos[2]
+    mujoco.mj_forward(stock_model, settled)
+
+    _freeze_joints(spec, settled, scene)
+    _simplify_contacts(spec, stock_model, scene)
+    _strip(spec)
+    spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / SUBSTEPS
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    # Under vmap, MJX pays for every line-search iteration that it is allowed.
+    spec.option.iterations, spec.option.ls_iterations = 4, 6
+    model = spec.compile()
+    stock.pin_weld(model)
+    # Constraint softness scales with these weights, which freezing joints has changed.
+    for name in (GRIPPER, *FINGERS):
+        model.body(name).invweight0 = stock_model.body(name).invweight0
+
+    start = mujoco.MjData(model)
+    for joint in spec.joints:
+        start.joint(joint.name).qpos = settled.joint(joint.name).qpos
+        start.joint(joint.name).qvel = settled.joint(joint.name).qvel
+    mujoco.mj_forward(model, start)
+    return LeanFetch(model, start, centre)
+
+
+def _freeze_joints(spec: mujoco.MjSpec, settled: mujoco.MjData, scene: Scene) -> None:
+    """Remove the joints that the task never moves, leaving their bodies where they settled."""
+    spec.body(_BASE).pos = settled.body(_BASE).xpos
+    spec.body("robot0:torso_lift_link").pos[2] += settled.joint("robot0:torso_lift_joint").qpos[0]
+    for name in _STILL_JOINTS:
+        spec.delete(spec.joint(f"robot0:{name}"))
+    if not scene.can_grasp:
+        for name in FINGERS:
+            spec.delete(spec.body(name).first_joint())
+
+
+def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: Scene) -> None:
+    """Leave contacts among the fingers, the cube and the table; palm and floor meet the cube."""
+    for geom in spec.geoms:
+        geom.contype = geom.conaffinity = 0
+    spec.body("table0").first_geom().conaffinity = _CUBE_BIT | _FINGER_BIT
+
+    fingers = [spec.geom(name) for name in FINGERS]
+    if not scene.can_grasp:  # Two shut fingers are one box, with half the contacts.
+        finger = fingers.pop()
+        offset = spec.body(finger.name).pos[1]
+        finger.size[1] += abs(offset + finger.pos[1])
+        finger.pos[1] = -offset
+        fingers = [finger]
+    for finger in fingers:
+        finger.contype, finger.conaffinity = _FINGER_BIT, _CUBE_BIT
+    robot = fingers
+
+    if scene.has_cube:
+        spec.geom(CUBE).contype = spec.geom("floor0").conaffinity = _CUBE_BIT
+        palm = spec.geom(GRIPPER)
+        palm.pos, palm.size = _bounding_box(stock_model, GRIPPER)
+        palm.type, palm.meshname, palm.conaffinity = mujoco.mjtGeom.mjGEOM_BOX, "", _CUBE_BIT
+        robot = [*fingers, palm]
+    for geom in robot:  # MJX's boxes ignore margins, so grow them by as much.
+        geom.size, geom.margin = geom.size + geom.margin, 0
+
+
+def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The centre and half sizes of a mesh geom, along its body's axes."""
+    geom = model.geom(name)
+    mesh = model.mesh(geom.dataid[0])
+    rotation = np.zeros(9)
+    mujoco.mju_quat2Mat(rotation, geom.quat)
+    vertices = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]]
+    vertices = geom.pos + vertices @ rotation.reshape(3, 3).T
+    low, high = vertices.min(axis=0), vertices.max(axis=0)
+    return (low + high) / 2, (high - low) / 2
+
+
+def _strip(spec: mujoco.MjSpec) -> None:
+    """Remove what only a camera needs, and every body that is then left with no purpose."""
+    unseen = [geom for geom in spec.geoms if not geom.contype and not geom.conaffinity]
+    for element in (*unseen, *spec.meshes, *spec.cameras, *spec.lights, *spec.excludes):
+        spec.delete(element)
+    for body in reversed(spec.bodies[1:]):
+        if not (body.bodies or body.joints or body.geoms or body.mocap or body.name in FINGERS):
+            spec.delete(body)

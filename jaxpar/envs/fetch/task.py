@@ -1,0 +1,150 @@
+"""Fetch reach, push and pick-and-place, with the conventions of Gymnasium-Robotics' `-v4` tasks."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax.scipy.spatial.transform import Rotation
+
+from jaxpar.core.env import GoalEnv
+from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree, Verdict
+from jaxpar.envs.fetch import lean, stock
+from jaxpar.physics import Backend, Fields, PhysicsState
+
+CONTROL_PERIOD = stock.TIMESTEP * stock.SUBSTEPS
+TOLERANCE = 0.05
+MAX_MOVE = 0.05
+SPREAD = 0.15  # of starts and goals around the centre
+CLEARANCE = 0.1  # between the cube's start and the gripper's
+MAX_GOAL_HEIGHT = 0.45
+
+# The joints come in this order: the arm, the fingers if they move, the cube if there is one.
+ARM, FINGERS, CUBE_QPOS, CUBE_QVEL = slice(7), slice(7, 9), slice(-7, None), slice(-6, None)
+_FIELDS = ("xpos", "xquat", "site_xpos", "xanchor", "xaxis")
+
+
+class Gripper(NamedTuple):
+    pos: jax.Array
+    quat: jax.Array
+    grip_pos: jax.Array
+    """Of the point between the fingers."""
+    grip_vel: jax.Array
+
+
+class FetchState(NamedTuple):
+    physics: PhysicsState
+    gripper: Gripper
+    goal: jax.Array
+
+
+class Fetch(GoalEnv):
+    horizon = 50
+
+    def __init__(self, backend: Backend, scene: str, dense: bool = False):
+        self.scene, self.dense = stock.SCENES[scene], dense
+        model, self._start, self._centre = lean.build(self.scene)
+        self.physics = backend.load(model, lean.SUBSTEPS, _FIELDS)
+        self._body, self._site = model.body(stock.GRIPPER).id, model.site(stock.GRIP_SITE).id
+        # The reference refreshes positions after a step only where it holds the fingers shut.
+        # Elsewhere it reports, and steers from, positions that are one of its substeps old.
+        self._lag = stock.TIMESTEP if self.scene.can_grasp else 0.0
+
+        sizes = {OBSERVATION: 25 if self.scene.has_cube else 10, ACHIEVED: 3, DESIRED: 3}
+        self.observation_space = spaces.Dict(
+            {name: spaces.Box(-np.inf, np.inf, (size,)) for name, size in sizes.items()}
+        )
+        self.action_space = spaces.Box(-1.0, 1.0, (4,))
+        self.reward_range = (-math.inf if dense else -1.0, 0.0)
+
+    def reset(self, key: jax.Array) -> tuple[FetchState, PyTree]:
+        cube_key, goal_key = jax.random.split(key)
+        qpos, qvel = jnp.array(self._start.qpos), jnp.array(self._start.qvel)
+        if self.scene.has_cube:
+            qpos = qpos.at[-7:-5].set(self._centre[:2] + _draw_cube_offset(cube_key))
+        physics = self.physics.default_state()._replace(qpos=qpos, qvel=qvel)
+        # The arm always starts alike, so a reset needs no call to the physics.
+        fields = {name: jnp.array(getattr(self._start, name)) for name in _FIELDS}
+        state = FetchState(physics, self._gripper(fields, qvel, 0.0), self._draw_goal(goal_key))
+        return state, self._observe(state, lag=0.0)
+
+    def step(self, state: FetchState, action: jax.Array) -> tuple[FetchState, Outcome]:
+        action = jnp.clip(action, -1.0, 1.0)
+        physics = state.physics._replace(
+            mocap_pos=(state.gripper.pos + MAX_MOVE * action[:3])[None],
+            mocap_quat=(state.gripper.quat + jnp.array(stock.GRIPPER_DOWN))[None],
+        )
+        if self.scene.can_grasp:  # The actuators come left finger first, the joints right.
+            physics = physics._replace(ctrl=physics.qpos[FINGERS][::-1] + action[3])
+        physics, fields, diverged = self.physics.step(physics)
+        gripper = self._gripper(fields, physics.qvel, self.physics.model.opt.timestep - self._lag)
+        state = FetchState(physics, gripper, state.goal)
+        return state, self.outcome(self._observe(state, self._lag), diverged=diverged)
+
+    def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:
+        distance = jnp.linalg.norm(achieved - goal)
+        reward = -distance if self.dense else -(distance > TOLERANCE).astype(jnp.float32)
+        return Verdict(reward, terminated=jnp.array(False), success=distance < TOLERANCE)
+
+    def _draw_goal(self, key: jax.Array) -> jax.Array:
+        x, y, z, coin = jax.random.uniform(key, (4,))
+        offset = SPREAD * (2 * jnp.stack([x, y, z]) - 1)
+        if self.scene.has_cube:
+            in_the_air = self.scene.can_grasp & (coin < 0.5)
+            offset = offset.at[2].set(in_the_air * z * MAX_GOAL_HEIGHT)
+        return self._centre + offset
+
+    def _gripper(self, fields: Fields, qvel: jax.Array, ahead: float) -> Gripper:
+        """The gripper `ahead` seconds after `fields`. This saves a pass of kinematics."""
+        spins = fields["xaxis"][ARM] * qvel[ARM, None]
+
+        def velocity(point: jax.Array) -> jax.Array:
+            return jnp.cross(spins, point - fields["xanchor"][ARM]).sum(axis=0)
+
+        pos, grip_pos = fields["xpos"][self._body], fields["site_xpos"][self._site]
+        grip_vel = velocity(grip_pos)
+        quat = fields["xquat"][self._body]
+        return Gripper(pos + ahead * velocity(pos), quat, grip_pos + ahead * grip_vel, grip_vel)
+
+    def _observe(self, state: FetchState, lag: float) -> PyTree:
+        qpos, qvel = state.physics.qpos, state.physics.qvel
+        grip_pos, grip_move = state.gripper.grip_pos, state.gripper.grip_vel * CONTROL_PERIOD
+        fingers = finger_moves = jnp.zeros(2)
+        if self.scene.can_grasp:
+            fingers, finger_moves = qpos[FINGERS], qvel[FINGERS] * CONTROL_PERIOD
+        if self.scene.has_cube:
+            pos, quat = jnp.split(qpos[CUBE_QPOS], [3])
+            vel, local_spin = jnp.split(qvel[CUBE_QVEL], [3])
+            achieved = pos - lag * vel
+            rotation = Rotation.from_quat(jnp.roll(quat, -1)).as_matrix()
+            parts = [
+                *(grip_pos, achieved, achieved - grip_pos, fingers, _euler_angles(rotation)),
+                vel * CONTROL_PERIOD - grip_move,
+                (rotation * local_spin).sum(axis=1) * CONTROL_PERIOD,
+                *(grip_move, finger_moves),
+            ]
+        else:
+            achieved, parts = grip_pos, [grip_pos, fingers, grip_move, finger_moves]
+        return {OBSERVATION: jnp.concatenate(parts), ACHIEVED: achieved, DESIRED: state.goal}
+
+
+def _draw_cube_offset(key: jax.Array) -> jax.Array:
+    """Uniform over the square, outside the circle around the gripper."""
+    # A fixed number of tries batches well. All 24 fail once in 10^11 resets.
+    tries = jax.random.uniform(key, (24, 2), minval=-SPREAD, maxval=SPREAD)
+    return tries[jnp.argmax(jnp.linalg.norm(tries, axis=1) >= CLEARANCE)]
+
+
+def _euler_angles(rotation: jax.Array) -> jax.Array:
+    """Intrinsic x-y-z angles. At gimbal lock the reference puts the whole turn into z."""
+    cos_y = jnp.hypot(rotation[2, 2], rotation[1, 2])
+    locked = cos_y < 1e-6
+    x = jnp.where(locked, 0.0, -jnp.arctan2(rotation[1, 2], rotation[2, 2]))
+    z = jnp.where(
+        locked,
+        jnp.arctan2(rotation[1, 0], rotation[1, 1]),
+        -jnp.arctan2(rotation[0, 1], rotation[0, 0]),
+    )
+    return jnp.stack([x, jnp.arctan2(rotation[0, 2], cos_y), z])

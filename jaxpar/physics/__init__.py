@@ -1,0 +1,36 @@
+"""One interface over MuJoCo's implementations, so that a task is written once."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import mujoco
+
+from jaxpar.core.errors import unknown
+from jaxpar.physics.base import Fields, Physics, PhysicsState
+
+__all__ = ["Backend", "Fields", "Physics", "PhysicsState"]
+
+_CLASSES = {"mjx": "jaxpar.physics.mjx:MjxPhysics", "native": "jaxpar.physics.native:NativePhysics"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A choice of physics, which a task turns into a simulator of its own model."""
+
+    name: str
+    threads: int = 0
+    """Threads for each call of `native`; 0 is one per core."""
+
+    @classmethod
+    def choose(cls, name: str = "auto", platform: str | None = None, threads: int = 0) -> "Backend":
+        """The back end called `name`; `auto` is `native` on a CPU and `mjx` elsewhere."""
+        if name == "auto":
+            name = "native" if (platform or jax.default_backend()) == "cpu" else "mjx"
+        if name not in _CLASSES:
+            raise unknown("physics", name, ["auto", *_CLASSES])
+        return cls(name, threads)
+
+    def load(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str] = ()) -> Physics:
+        return pkgutil.resolve_name(_CLASSES[self.name])(model, substeps, fields, self.threads)

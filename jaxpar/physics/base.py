@@ -1,0 +1,66 @@
+"""The state that a simulation carries, and what every back end does with it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+Fields: TypeAlias = dict[str, jax.Array]
+
+# The parts of the state that stepping changes. The rest are inputs.
+INTEGRATED = ("qpos", "qvel", "act", "qacc_warmstart")
+
+
+class PhysicsState(NamedTuple):
+    """All that one step depends on, under `MjData`'s names. It is small, so resets are cheap."""
+
+    qpos: jax.Array
+    qvel: jax.Array
+    act: jax.Array
+    qacc_warmstart: jax.Array
+    ctrl: jax.Array
+    qfrc_applied: jax.Array
+    xfrc_applied: jax.Array
+    mocap_pos: jax.Array
+    mocap_quat: jax.Array
+
+
+class Physics(ABC):
+    """A simulator of one unbatched world. `fields` names the `MjData` arrays the task reads."""
+
+    def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
+        self.model = model
+        self.substeps = substeps
+        self.fields = tuple(fields)
+        self.threads = threads
+        self._defaults = mujoco.MjData(model)
+
+    def default_state(self) -> PhysicsState:
+        """The model's reference pose, at rest, with no controls and a cold solver."""
+        return PhysicsState(**jax.tree.map(jnp.array, self._blank(PhysicsState._fields)))
+
+    @abstractmethod
+    def forward(self, state: PhysicsState) -> Fields:
+        """The declared fields at `state`, as `mj_forward` computes them."""
+
+    def step(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+        """The state `substeps` later, the declared fields, and whether the simulation diverged.
+
+        As after `mj_step`, the fields describe the state before the last substep.
+        """
+        state, fields, failed = self._advance(state)
+        values = jnp.concatenate([getattr(state, name) for name in INTEGRATED])
+        # C MuJoCo's own test, which NaN fails too.
+        return state, fields, failed | ~(jnp.abs(values) < mujoco.mjMAXVAL).all()
+
+    @abstractmethod
+    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+        """As `step`, flagging only the failures that leave no mark on the state."""
+
+    def _blank(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+        """The named arrays of a new `MjData`, in single precision."""
+        return {name: getattr(self._defaults, name).astype(np.float32) for name in names}

@@ -1,0 +1,65 @@
+"""MuJoCo in JAX: the physics compiles into the training program, with no host callback."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
+
+with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
+    from mujoco import mjx
+
+
+class MjxPhysics(Physics):
+    def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
+        super().__init__(model, substeps, fields, threads)
+        self._model = mjx.put_model(model, impl="jax")
+        # Tracing a step takes seconds; jit lets training and evaluation share one trace.
+        self._substep = jax.jit(self._trace_substep)
+
+    def forward(self, state: PhysicsState) -> Fields:
+        with _full_precision():
+            return self._read(mjx.forward(self._model, self._data(state)))
+
+    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+        state, fields = jax.lax.fori_loop(
+            0,
+            self.substeps,
+            lambda _, carry: self._substep(carry[0]),
+            (state, self._blank(self.fields)),
+        )
+        return state, fields, jnp.array(False)
+
+    def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
+        # The full Data lives for one substep only, so XLA drops whatever nobody reads.
+        with _full_precision():
+            data = mjx.step(self._model, self._data(state))
+        state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
+        return state, self._read(data)
+
+    def _data(self, state: PhysicsState) -> mjx.Data:
+        return mjx.make_data(self.model, impl="jax").replace(**state._asdict())
+
+    def _read(self, data: mjx.Data) -> Fields:
+        """The declared fields, in C MuJoCo's shapes: MJX keeps rotation matrices square."""
+        blanks = self._blank(self.fields)
+        return {name: getattr(data, name).reshape(blank.shape) for name, blank in blanks.items()}
+
+
+@contextlib.contextmanager
+def _full_precision() -> Iterator[None]:
+    """Trace matrix products in float32. A GPU's default, TF32, is too coarse for contacts."""
+    dot = jnp.dot
+
+    def exact_dot(a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
+        return dot(a, b, **options | {"precision": "highest"})
+
+    # MJX's box collisions ask for TF32 by name, which the default does not override.
+    with jax.default_matmul_precision("highest"), mock.patch.object(jnp, "dot", exact_dot):
+        yield

@@ -1,0 +1,108 @@
+"""The settings of a run, and their flat form: a dict with keys like `agent.lr`."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from jaxpar.agents import AGENTS
+from jaxpar.agents.ddpg import DDPG
+from jaxpar.core.agent import Agent
+from jaxpar.core.errors import JaxparError, unknown
+from jaxpar.core.registry import look_up
+from jaxpar.core.settings import checked, setting
+from jaxpar.envs import TASKS
+from jaxpar.replay import ReplaySettings
+
+AGENT_NAME = "agent.name"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Sizes are totals over all devices, so `devices` changes speed and nothing else."""
+
+    task: str = setting(dataclasses.MISSING, "what to learn; see `jaxpar list`")
+    seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**32)
+    total_steps: int = setting(1_000_000, "env steps, rounded up to whole iterations", at_least=1)
+    stop_at_success: float | None = setting(
+        None, "stop once an evaluation scores this", above=0, at_most=1
+    )
+
+    num_envs: int = setting(64, "envs stepped together", at_least=1)
+    rollout_steps: int = setting(50, "steps of each env in an iteration", at_least=1)
+    batch_size: int = setting(256, "transitions in an update", at_least=1)
+    replay_ratio: float = setting(16.0, "transitions learned from for each one collected", above=0)
+    warmup_steps: int = setting(0, "env steps collected before the first update", at_least=0)
+
+    eval_every: int = setting(50_000, "env steps between evaluations", at_least=1)
+    eval_episodes: int = setting(100, "episodes in an evaluation", at_least=1)
+    max_diverged: float = setting(
+        0.01, "stop if a larger share of steps diverges", at_least=0, below=1
+    )
+
+    platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", "the kind of device")
+    devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
+    physics: Literal["auto", "mjx", "native"] = setting("auto", "auto is native on a CPU, else mjx")
+
+    agent: Agent = field(default_factory=DDPG)
+    replay: ReplaySettings = field(default_factory=ReplaySettings)
+
+
+def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
+    """Every setting of a config with that agent, by flat key."""
+    groups = {"": Config, "agent.": agent_class, "replay.": ReplaySettings}
+    return {
+        prefix + field.name: field
+        for prefix, group in groups.items()
+        for field in dataclasses.fields(group)
+        if "help" in field.metadata
+    }
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    agent_class = type(config.agent)
+    names = [name for name, entry in AGENTS.items() if entry.load() is agent_class]
+    if not names:
+        raise unknown("agent", agent_class.__name__, AGENTS)
+    flat: dict[str, Any] = {AGENT_NAME: names[0]}
+    for key in setting_fields(agent_class):
+        group, _, name = key.rpartition(".")
+        flat[key] = getattr(getattr(config, group) if group else config, name)
+    return flat
+
+
+def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Config:
+    """A config with every value checked. `sources` names the file that a key came from."""
+    key = AGENT_NAME
+    try:
+        agent_class = look_up("agent", str(flat.get(key, "ddpg")), AGENTS).load()
+        fields = setting_fields(agent_class)
+        groups: dict[str, dict[str, Any]] = {"": {}, "agent": {}, "replay": {}}
+        for key in flat:
+            if key == AGENT_NAME:
+                continue
+            if key not in fields:
+                raise unknown_setting(key, [AGENT_NAME, *fields])
+            group, _, name = key.rpartition(".")
+            groups[group][name] = checked(key, flat[key], fields[key])
+        key = "task"
+        if key not in flat:
+            raise JaxparError('the config names no task. Add a line such as task = "fetch-push".')
+        look_up("task", flat[key], TASKS)
+    except JaxparError as error:
+        if sources and key in sources:
+            raise JaxparError(f"{sources[key]}: {error}") from None
+        raise
+    agent, replay = agent_class(**groups["agent"]), ReplaySettings(**groups["replay"])
+    return Config(**groups[""], agent=agent, replay=replay)
+
+
+def unknown_setting(key: str, known: list[str]) -> JaxparError:
+    """Prefers the same name in another table, such as `agent.lr` for `lr`, to a likeness."""
+    name = key.rpartition(".")[2]
+    elsewhere = [other for other in known if other.rpartition(".")[2] == name]
+    if key == "agent":
+        elsewhere = [AGENT_NAME]
+    if elsewhere:
+        return JaxparError(f"unknown setting '{key}'. Did you mean '{elsewhere[0]}'?")
+    return unknown("setting", key, known)

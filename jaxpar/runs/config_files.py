@@ -1,0 +1,84 @@
+"""Finding and reading presets and config files. Nothing here imports JAX."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from jaxpar.core.errors import JaxparError, unknown
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the presets inside the package, and a checkout beside it.
+_PRESETS = next(home / "configs" for home in (_PACKAGE, _PACKAGE.parent) if (home / "configs").is_dir())
+
+
+def presets() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in _PRESETS.glob("*.toml")))
+
+
+def summary(preset: Path) -> str:
+    """The comment that a preset opens with."""
+    return preset.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
+
+
+def locate(source: str | Path, folder: Path = Path()) -> Path:
+    """The file of a preset's name, or of a path from `folder`."""
+    if source in presets():
+        return presets()[str(source)]
+    path = folder / Path(source).expanduser()
+    if path.suffix in (".yaml", ".yml", ".json"):
+        raise JaxparError(f"{path}: configs are TOML. See docs/configuration.md for an example.")
+    if path.is_dir():
+        raise JaxparError(f"{path} is a folder. Name a config file, such as {path / 'config.toml'}.")
+    if path.exists() or path.suffix or len(Path(source).parts) > 1:
+        return path
+    raise unknown("preset", str(source), presets())
+
+
+def read_chain(path: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The flat settings of `path` and of each file that it extends, the most basic first."""
+    chain: list[tuple[Path, dict[str, Any]]] = []
+    while True:
+        if any(path.resolve() == seen.resolve() for seen, _ in chain):
+            raise JaxparError(f"{path}: 'extends' leads back to this file")
+        chain.insert(0, (path, read(path)))
+        if (parent := chain[0][1].pop("extends", None)) is None:
+            return chain
+        try:
+            path = locate(str(parent), path.parent)
+        except JaxparError as error:
+            raise JaxparError(f"{path}: extends: {error}") from None
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        return flat_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise JaxparError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise JaxparError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise JaxparError(f"{path} is not valid TOML: {error}") from error
+
+
+def flat_keys(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys. A dash in a key is an underscore, as on the command line."""
+    flat = {}
+    for name, value in table.items():
+        key = prefix + name.replace("-", "_")
+        entries = flat_keys(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if twice := flat.keys() & entries.keys():
+            raise JaxparError(f"{twice.pop()} is set twice")
+        flat |= entries
+    return flat
+
+
+def to_toml(flat: Mapping[str, Any]) -> str:
+    table: dict[str, Any] = {}
+    for key, value in flat.items():
+        if value is not None:
+            group, _, name = key.rpartition(".")
+            (table.setdefault(group, {}) if group else table)[name] = value
+    return tomli_w.dumps(table)

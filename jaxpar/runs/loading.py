@@ -1,0 +1,50 @@
+"""From a preset, a file or a typed config, plus overrides, to a checked config."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxpar.core.errors import JaxparError, unknown
+from jaxpar.engine.devices import find_devices
+from jaxpar.runs import config_files
+from jaxpar.runs.config import Config, build, flatten
+
+SIZES = ("cpu", "accelerator")
+
+
+def load_config(source: str | Path | Config, sizes: str = "auto", **overrides: Any) -> Config:
+    """The config of `source` with `overrides` applied, such as `seed=1, agent={"lr": 3e-4}`.
+
+    `sizes` picks a file's `[cpu]` or `[accelerator]` table; `auto` follows the device.
+    """
+    if sizes not in ("auto", *SIZES):
+        raise unknown("sizes", sizes, ["auto", *SIZES])
+    layers: list[tuple[Path | None, dict[str, Any]]] = (
+        [(None, flatten(source))]
+        if isinstance(source, Config)
+        else [*config_files.read_chain(config_files.locate(source))]
+    )
+    tables = {key.partition(".")[0] for _, flat in layers for key in flat} & set(SIZES)
+    if sizes != "auto" and not tables:
+        raise JaxparError(f"sizes is '{sizes}', but this config has no [{sizes}] table")
+    layers.append((None, config_files.flat_keys(overrides)))
+
+    # Both are built, so that a mistake in either shows on any machine.
+    configs = {name: _merge(layers, name) for name in SIZES}
+    if sizes == "auto":
+        sizes = "cpu"
+        if tables:
+            device = find_devices(configs["cpu"].platform, configs["cpu"].devices)[0]
+            sizes = "cpu" if device.platform == "cpu" else "accelerator"
+    return configs[sizes]
+
+
+def _merge(layers: list[tuple[Path | None, dict[str, Any]]], sizes: str) -> Config:
+    """Later layers win, and within a layer the chosen sizes table does."""
+    merged: dict[str, Any] = {}
+    sources: dict[str, str] = {}
+    for path, flat in layers:
+        common = {key: value for key, value in flat.items() if key.partition(".")[0] not in SIZES}
+        sized = {key.partition(".")[2]: flat[key] for key in flat if key.partition(".")[0] == sizes}
+        merged |= common | sized
+        sources |= dict.fromkeys(common | sized, str(path or ""))
+    return build(merged, {key: path for key, path in sources.items() if path})

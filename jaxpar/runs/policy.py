@@ -1,0 +1,70 @@
+"""A trained policy, and its file: plain arrays, so loading one runs nobody's code."""
+
+import functools
+import json
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from jaxpar.core.agent import Agent
+from jaxpar.core.errors import JaxparError
+from jaxpar.core.types import PyTree
+from jaxpar.runs.folder import Run
+
+_SHAPES = "observation_shapes"
+
+
+class Policy:
+    """`policy(obs)` is the deterministic action for a raw observation, or for a batch of them."""
+
+    def __init__(self, agent: Agent, params: dict[str, Any], shapes: dict[str, tuple[int, ...]]):
+        self.params, self.observation_shapes = params, shapes
+        self.pure = functools.partial(agent.policy, params)
+        """The same for one observation, as a JAX function for `jit` and `vmap`."""
+        self._compiled = {False: jax.jit(self.pure), True: jax.jit(jax.vmap(self.pure))}
+
+    def __call__(self, obs: PyTree) -> np.ndarray:
+        obs = jax.tree.map(np.asarray, obs, is_leaf=lambda part: isinstance(part, list))
+        given, wanted = shapes_of(obs), self.observation_shapes
+        batch = next(iter(given.values()), ())[:1]
+        if given not in (wanted, {name: batch + shape for name, shape in wanted.items()}):
+            raise JaxparError(
+                f"this policy takes observations of shape {_show(wanted)}, with or without a "
+                f"batch axis, but got {_show(given)}"
+            )
+        return np.array(self._compiled[given != wanted](obs))
+
+    def save(self, file: IO[bytes]) -> None:
+        arrays: dict[str, Any] = traverse_util.flatten_dict(self.params, sep="/")
+        np.savez(file, **arrays | {_SHAPES: json.dumps(self.observation_shapes)})
+
+
+def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
+    """A run's policy: the `best` by its evaluations, or the `latest`."""
+    run = Run.open(run)
+    path = run.policy_file(which)
+    if not path.exists():
+        raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+        shapes = {name: tuple(shape) for name, shape in json.loads(str(arrays.pop(_SHAPES))).items()}
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise JaxparError(f"{path} is damaged: {error}") from error
+    return Policy(run.config.agent, traverse_util.unflatten_dict(arrays, sep="/"), shapes)
+
+
+def shapes_of(obs: PyTree) -> dict[str, tuple[int, ...]]:
+    """The shape of each part of an observation, by its path."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): np.shape(part)
+        for path, part in jax.tree.leaves_with_path(obs)
+    }
+
+
+def _show(shapes: dict[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {shape}".strip() for name, shape in shapes.items())

@@ -1,0 +1,77 @@
+"""Scoring a saved policy, in jaxpar's task or in Gymnasium's."""
+
+import functools
+from pathlib import Path
+
+import gymnasium as gym
+import jax
+import numpy as np
+
+from jaxpar.core.errors import JaxparError
+from jaxpar.engine.batched import VmappedEnv
+from jaxpar.engine.devices import deal, find_devices, spread
+from jaxpar.engine.evaluation import play_episodes
+from jaxpar.engine.tally import means, merge
+from jaxpar.envs import make
+from jaxpar.envs.reference import make_reference
+from jaxpar.runs import machine
+from jaxpar.runs.folder import Run
+from jaxpar.runs.policy import Policy, load_policy
+
+MAX_ENVS = 1024  # at a time, so that memory does not grow with the episodes
+
+
+def evaluate(
+    run: str | Path | Run,
+    episodes: int = 100,
+    *,
+    physics: str = "auto",
+    gymnasium: str | None = None,
+    seed: int = 0,
+    policy: str = "best",
+) -> dict[str, float]:
+    """A run's mean `return`, `length` and, on a goal task, `success` at the last step.
+
+    `gymnasium` names a Gymnasium task to play in place of the run's own.
+    """
+    if episodes < 1:
+        raise JaxparError(f"episodes must be at least 1, not {episodes}")
+    if not 0 <= seed < 2**32:
+        raise JaxparError(f"seed must be at least 0 and below {2**32}, not {seed}")
+    if gymnasium and physics != "auto":
+        raise JaxparError("a Gymnasium task has its own physics. Give one of the two options.")
+    machine.cache_compilations()
+    run = Run.open(run)
+    loaded = load_policy(run, policy)
+    if gymnasium:
+        with make_reference(gymnasium) as env:
+            scores = _in_gymnasium(loaded, env, episodes, seed)
+    else:
+        scores = _in_jaxpar(loaded, VmappedEnv(make(run.config.task, physics)), episodes, seed)
+    return {"episodes": episodes, **scores}
+
+
+def _in_jaxpar(policy: Policy, envs: VmappedEnv, episodes: int, seed: int) -> dict[str, float]:
+    devices = find_devices()
+    play = spread(functools.partial(play_episodes, envs, policy.pure), devices, (None, 0, None), None)
+    rounds = -(-episodes // MAX_ENVS)
+    ids, key = deal(-(-episodes // rounds), devices), jax.random.PRNGKey(seed)
+    tallies = (jax.device_get(play(key, ids + n * ids.size, episodes)) for n in range(rounds))
+    scores = means(functools.reduce(merge, tallies))
+    return {name.removeprefix("eval/"): value for name, value in scores.items()}
+
+
+def _in_gymnasium(policy: Policy, env: gym.Env, episodes: int, seed: int) -> dict[str, float]:
+    action = policy(env.reset(seed=seed)[0])
+    if action.shape != env.action_space.shape:
+        raise JaxparError(f"the policy's actions have shape {action.shape}, not {env.action_space}")
+    results = []
+    for _ in range(episodes):
+        (obs, info), rewards, over = env.reset(), [], False
+        while not over:
+            obs, reward, terminated, truncated, info = env.step(policy(obs))
+            rewards.append(float(reward))
+            over = terminated or truncated
+        success = {"success": float(info["is_success"])} if "is_success" in info else {}
+        results.append({"return": sum(rewards), "length": len(rewards), **success})
+    return {name: float(np.mean([result[name] for result in results])) for name in results[0]}
