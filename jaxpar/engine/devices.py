@@ -11,6 +11,9 @@ import numpy as np
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.errors import JaxparError
 
+# Small networks gain little from threads, and much from a device for each core.
+AUTO_CPU_DEVICES = 2
+
 
 def cpu_cores() -> int:
     """The cores that this process may use."""
@@ -19,9 +22,10 @@ def cpu_cores() -> int:
 
 def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]:
     """`count` devices of `platform`. Call this before JAX's first operation to get CPU devices."""
-    if isinstance(count, int) and count > jax.config.jax_num_cpu_devices:
+    on_a_cpu = count if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
+    if on_a_cpu > jax.config.jax_num_cpu_devices:
         with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
-            jax.config.update("jax_num_cpu_devices", count)
+            jax.config.update("jax_num_cpu_devices", on_a_cpu)
     try:
         devices = jax.devices(None if platform == "auto" else platform)
     except RuntimeError as error:
@@ -32,7 +36,7 @@ def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]
         ) from error
     on_cpu = devices[0].platform == "cpu"
     if not isinstance(count, int):
-        return devices[:1] if on_cpu else devices
+        return devices[:on_a_cpu] if on_cpu else devices
     if count <= len(devices):
         return devices[:count]
     if on_cpu:

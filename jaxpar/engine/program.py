@@ -71,7 +71,9 @@ class Program:
         stored = jax.eval_shape(
             lambda: agent.observe(shared.learner, self.collect(shared, actors)[1])[1]
         )
-        return shared, Local(actors, self.replay.init(stored))
+        state = shared, Local(actors, self.replay.init(stored))
+        # A weakly typed leaf would change type in the first epoch, which would compile again.
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
     def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, Tally]:
         """An `[env, time]` rollout of the exploring policy."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -10,10 +11,12 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
+from jaxpar.physics import mjx_welds
 from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx
+    from mujoco.mjx._src import forward
 
 
 class MjxPhysics(Physics):
@@ -24,7 +27,7 @@ class MjxPhysics(Physics):
         self._substep = jax.jit(self._trace_substep)
 
     def forward(self, state: PhysicsState) -> Fields:
-        with _full_precision():
+        with self._as_in_c():
             return self._read(mjx.forward(self._model, self._data(state)))
 
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
@@ -38,7 +41,7 @@ class MjxPhysics(Physics):
 
     def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
         # The full Data lives for one substep only, so XLA drops whatever nobody reads.
-        with _full_precision():
+        with self._as_in_c():
             data = mjx.step(self._model, self._data(state))
         state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
         return state, self._read(data)
@@ -51,15 +54,23 @@ class MjxPhysics(Physics):
         blanks = self._blank(self.fields)
         return {name: getattr(data, name).reshape(blank.shape) for name, blank in blanks.items()}
 
+    @contextlib.contextmanager
+    def _as_in_c(self) -> Iterator[None]:
+        """While tracing, mend two places where MJX departs from C MuJoCo and has no setting."""
+        dot, velocity_stage = jnp.dot, forward.fwd_velocity
 
-@contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
-    """Trace matrix products in float32. A GPU's default, TF32, is too coarse for contacts."""
-    dot = jnp.dot
+        def exact_dot(a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
+            return dot(a, b, **options | {"precision": "highest"})
 
-    def exact_dot(a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
-        return dot(a, b, **options | {"precision": "highest"})
+        def with_weld_term(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+            return mjx_welds.add_velocity_term(self.model, velocity_stage(model, data))
 
-    # MJX's box collisions ask for TF32 by name, which the default does not override.
-    with jax.default_matmul_precision("highest"), mock.patch.object(jnp, "dot", exact_dot):
-        yield
+        with (
+            # A GPU's default, TF32, is too coarse for contacts. Box collisions ask for it by name.
+            jax.default_matmul_precision("highest"),
+            mock.patch.object(jnp, "dot", exact_dot),
+            mock.patch.object(forward, "fwd_velocity", with_weld_term),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco.mjx")
+            yield

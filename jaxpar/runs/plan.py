@@ -68,6 +68,8 @@ class Plan:
 
 def make_plan(config: Config) -> Plan:
     devices = find_devices(config.platform, config.devices)
+    if config.devices == "auto" and devices[0].platform == "cpu":
+        devices = devices[: math.gcd(len(devices), config.num_envs, config.batch_size)]
     for name in ("num_envs", "batch_size"):
         if (size := getattr(config, name)) % len(devices):
             raise JaxparError(

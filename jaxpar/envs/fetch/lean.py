@@ -16,6 +16,11 @@ FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
 _BASE = "robot0:base_link"
 _STILL_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_pan_joint", "head_tilt_joint")
 
+# With longer substeps the weld pulls harder, and a fast finger is deep in the cube before the
+# contact is seen. These values, fitted with benchmarks/fidelity.py, give the stock behaviour back.
+_WELD_SOLREF = (0.0216, 0.975)
+_ROBOT_SOLREF, _ROBOT_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
+
 # A geom touches those whose bit it has among its affinities.
 _CUBE_BIT, _FINGER_BIT = 1, 2
 
@@ -43,7 +48,10 @@ def build(scene: Scene) -> LeanFetch:
     spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / SUBSTEPS
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     # Under vmap, MJX pays for every line-search iteration that it is allowed.
-    spec.option.iterations, spec.option.ls_iterations = 4, 6
+    spec.option.iterations, spec.option.ls_iterations = 6, 6
+    # Two or three small trees gain less from islands than finding them costs.
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    spec.equalities[0].solref = _WELD_SOLREF
     model = spec.compile()
     stock.pin_weld(model)
     # Constraint softness scales with these weights, which freezing joints has changed.
@@ -94,6 +102,7 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
         robot = [*fingers, palm]
     for geom in robot:  # MJX's boxes ignore margins, so grow them by as much.
         geom.size, geom.margin = geom.size + geom.margin, 0
+        geom.solref, geom.solimp[0] = _ROBOT_SOLREF, _ROBOT_FIRST_IMPEDANCE
 
 
 def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray]:
