@@ -55,7 +55,9 @@ class Twins:
 
         env = _reference(self.task)
         worlds = []
-        for cube, goal in zip(*map(np.array, (self._obs["achieved_goal"], self._obs["desired_goal"])), strict=True):
+        for cube, goal in zip(
+            *map(np.array, (self._obs["achieved_goal"], self._obs["desired_goal"])), strict=True
+        ):
             env.reset(seed=0)
             if env.has_object:
                 env.data.joint("object0:joint").qpos[:2] = cube[:2]
@@ -69,7 +71,9 @@ class Twins:
 
         history = [_stack([observe(index) for index in range(self.episodes)])]
         for step in range(steps):
-            history.append(_stack([observe(*row) for row in enumerate(controller(history[-1], step))]))
+            history.append(
+                _stack([observe(*row) for row in enumerate(controller(history[-1], step))])
+            )
         return _stack(history, axis=1)
 
     def both(self, controller: Controller, steps: int = 50) -> tuple[Obs, Obs]:
@@ -178,7 +182,10 @@ def main() -> None:
         twins = Twins(task, args.physics, args.episodes)
         print(f"{task} on {args.physics} (reference in brackets)")
         print(f"  worst gripper error    {1e3 * gripper_error(*twins.both(wander, 30)):.1f} mm")
-        rows = {"scripted success": (success, solver), "with action noise": (success, noisy(solver, NOISE))}
+        rows = {
+            "scripted success": (success, solver),
+            "with action noise": (success, noisy(solver, NOISE)),
+        }
         if task != "fetch-reach":
             rows["bumped cube travel, m"] = (travel, bump)
         for label, (measure, controller) in rows.items():

@@ -44,9 +44,9 @@ class Explorer(NamedTuple):
 class DDPG(Agent):
     hidden: tuple[int, ...] = setting((128, 128, 128), "layer widths of each network", at_least=1)
     lr: float = setting(1e-3, "Adam's step size", above=0)
-    gamma: float = setting(0.98, "discount", at_least=0, below=1)
-    tau: float = setting(0.01, "step of a target network towards its own", above=0, at_most=1)
-    actor_every: int = setting(1, "critic updates for each actor update", at_least=1)
+    gamma: float = setting(0.96, "discount", at_least=0, below=1)
+    tau: float = setting(0.05, "step of a target network towards its own", above=0, at_most=1)
+    actor_every: int = setting(2, "critic updates for each actor update", at_least=1)
     action_penalty: float = setting(0.3, "cost of the mean squared action", at_least=0)
     noise: float = setting(0.4, "mean exploration noise, with actions in [-1, 1]", at_least=0)
     noise_spread: float = setting(
@@ -150,7 +150,10 @@ class DDPG(Agent):
         }
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        inputs, action_range = Normalizer(**params["normalizer"])(features(obs)), params["action_range"]
+        inputs, action_range = (
+            Normalizer(**params["normalizer"])(features(obs)),
+            params["action_range"],
+        )
         return _to_env(self._actor(params["actor"], inputs, action_range.shape[-1]), action_range)
 
     def _actor(self, params: PyTree, inputs: jax.Array, size: int) -> jax.Array:

@@ -29,7 +29,9 @@ class Normalizer(NamedTuple):
         squares = sum_over_devices(jnp.sum((values - mean) ** 2, axis=0, where=keep))
         count = self.count + added
         share, shift = added / jnp.maximum(count, 1), mean - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + squares / jnp.maximum(count, 1)
+        variance = (1 - share) * (self.variance + share * shift**2) + squares / jnp.maximum(
+            count, 1
+        )
         return Normalizer(count, self.mean + share * shift, variance)
 
     def __call__(self, values: jax.Array) -> jax.Array:

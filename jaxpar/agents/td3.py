@@ -12,7 +12,6 @@ from jaxpar.core.settings import setting
 
 @hyperparameters
 class TD3(DDPG):
-    actor_every: int = setting(2, "critic updates for each actor update", at_least=1)
     target_noise: float = setting(0.2, "noise on the target policy's action", at_least=0)
     target_noise_clip: float = setting(0.5, "bound on that noise", at_least=0)
 

@@ -35,4 +35,6 @@ def merge(first: Tally, second: Tally) -> Tally:
 def means(counted: Tally) -> dict[str, float]:
     """As plain numbers, leaving out any that nothing was counted for."""
     counted = jax.device_get(counted)
-    return {name: float(total) / float(weight) for name, (total, weight) in counted.items() if weight}
+    return {
+        name: float(total) / float(weight) for name, (total, weight) in counted.items() if weight
+    }

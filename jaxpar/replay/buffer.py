@@ -20,7 +20,10 @@ class ReplaySettings:
     her: hindsight.Strategy = setting("future", "where a goal task's hindsight goals come from")
     her_share: float = setting(0.8, "share of a batch with hindsight goals", at_least=0, at_most=1)
     moved_share: float = setting(
-        0.7, "share of a HER batch that leads up to a move of the achieved goal", at_least=0, at_most=1
+        0.6,
+        "share of a HER batch that leads up to a move of the achieved goal",
+        at_least=0,
+        at_most=1,
     )
 
 
@@ -73,4 +76,6 @@ class ReplayBuffer:
             lead_ups, any_moved = movement.draw_lead_ups(ring, span, marks, moved_key, count)
             share = jnp.where(any_moved, settings.moved_share, 0.0)
             slots = select(jax.random.bernoulli(coin_key, share, (count,)), lead_ups, slots)
-        return hindsight.relabel(self.goal_env, ring, slots, settings.her, settings.her_share, goal_key)
+        return hindsight.relabel(
+            self.goal_env, ring, slots, settings.her, settings.her_share, goal_key
+        )

@@ -46,7 +46,9 @@ class Ring(NamedTuple):
 
         def write(ring: jax.Array, where: jax.Array, time: jax.Array, new: jax.Array) -> jax.Array:
             nowhere = self.capacity
-            return ring.at[env, jnp.where(where, time % self.capacity, nowhere)].set(new, mode="drop")
+            return ring.at[env, jnp.where(where, time % self.capacity, nowhere)].set(
+                new, mode="drop"
+            )
 
         data = jax.tree.map(lambda ring, new: write(ring, kept, time, new), self.data, rollout)
         # An episode that diverges ends at the step before.

@@ -11,7 +11,9 @@ from jaxpar.core.errors import JaxparError, unknown
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the presets inside the package, and a checkout beside it.
-_PRESETS = next(home / "configs" for home in (_PACKAGE, _PACKAGE.parent) if (home / "configs").is_dir())
+_PRESETS = next(
+    home / "configs" for home in (_PACKAGE, _PACKAGE.parent) if (home / "configs").is_dir()
+)
 
 
 def presets() -> dict[str, Path]:
@@ -31,7 +33,9 @@ def locate(source: str | Path, folder: Path = Path()) -> Path:
     if path.suffix in (".yaml", ".yml", ".json"):
         raise JaxparError(f"{path}: configs are TOML. See docs/configuration.md for an example.")
     if path.is_dir():
-        raise JaxparError(f"{path} is a folder. Name a config file, such as {path / 'config.toml'}.")
+        raise JaxparError(
+            f"{path} is a folder. Name a config file, such as {path / 'config.toml'}."
+        )
     if path.exists() or path.suffix or len(Path(source).parts) > 1:
         return path
     raise unknown("preset", str(source), presets())
@@ -61,6 +65,8 @@ def read(path: Path) -> dict[str, Any]:
         raise JaxparError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise JaxparError(f"{path} is not valid TOML: {error}") from error
+    except JaxparError as error:
+        raise JaxparError(f"{path}: {error}") from None
 
 
 def flat_keys(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

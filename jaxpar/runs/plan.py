@@ -76,7 +76,9 @@ def make_plan(config: Config) -> Plan:
                 f"{name} {size} does not divide among {len(devices)} devices. Use a multiple of "
                 f"{len(devices)}, such as {size + -size % len(devices)}."
             )
-    backend = Backend.choose(config.physics, devices[0].platform, max(1, cpu_cores() // len(devices)))
+    backend = Backend.choose(
+        config.physics, devices[0].platform, max(1, cpu_cores() // len(devices))
+    )
     env = make(config.task, backend)
     if config.stop_at_success is not None and not isinstance(env, GoalEnv):
         raise JaxparError(f"stop_at_success needs a goal task, and {config.task} is not one")
@@ -98,7 +100,9 @@ def _sizes(config: Config, steps_until_ready: int) -> Sizes:
     warmup = max(config.warmup_steps, steps_until_ready * config.num_envs)
     # The iteration that completes the warm-up already learns.
     warmup_iterations = math.ceil(warmup / steps) - 1
-    return Sizes(config.num_envs, config.rollout_steps, updates, config.batch_size, warmup_iterations)
+    return Sizes(
+        config.num_envs, config.rollout_steps, updates, config.batch_size, warmup_iterations
+    )
 
 
 def _bytes(shapes: PyTree) -> int:

@@ -52,7 +52,9 @@ def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
     try:
         with np.load(path) as file:
             arrays = dict(file)
-        shapes = {name: tuple(shape) for name, shape in json.loads(str(arrays.pop(_SHAPES))).items()}
+        shapes = {
+            name: tuple(shape) for name, shape in json.loads(str(arrays.pop(_SHAPES))).items()
+        }
     except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
         raise JaxparError(f"{path} is damaged: {error}") from error
     return Policy(run.config.agent, traverse_util.unflatten_dict(arrays, sep="/"), shapes)

@@ -53,7 +53,9 @@ def evaluate(
 
 def _in_jaxpar(policy: Policy, envs: VmappedEnv, episodes: int, seed: int) -> dict[str, float]:
     devices = find_devices()
-    play = spread(functools.partial(play_episodes, envs, policy.pure), devices, (None, 0, None), None)
+    play = spread(
+        functools.partial(play_episodes, envs, policy.pure), devices, (None, 0, None), None
+    )
     rounds = -(-episodes // MAX_ENVS)
     ids, key = deal(-(-episodes // rounds), devices), jax.random.PRNGKey(seed)
     tallies = (jax.device_get(play(key, ids + n * ids.size, episodes)) for n in range(rounds))

@@ -14,7 +14,14 @@ from jaxpar.envs.fetch.stock import CUBE, GRIP_SITE, GRIPPER, Scene
 SUBSTEPS = 8
 FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
 _BASE = "robot0:base_link"
-_STILL_JOINTS = ("slide0", "slide1", "slide2", "torso_lift_joint", "head_pan_joint", "head_tilt_joint")
+_STILL_JOINTS = (
+    "slide0",
+    "slide1",
+    "slide2",
+    "torso_lift_joint",
+    "head_pan_joint",
+    "head_tilt_joint",
+)
 
 # With longer substeps the weld pulls harder, and a fast finger is deep in the cube before the
 # contact is seen. These values, fitted with benchmarks/fidelity.py, give the stock behaviour back.

@@ -1,0 +1,35 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+from jaxpar.core.registry import Entry
+from jaxpar.envs import TASKS
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
+settings.load_profile("quick")
+
+PROBES = ("Treadmill", "Point", "Slider", "Faulty")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    """Shared by the workers and their subprocesses, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    path = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+    jax.config.update("jax_compilation_cache_dir", path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", path)
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def probe_tasks():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in PROBES:
+            patch.setitem(TASKS, name.lower(), Entry(f"tests.probes:{name}", "a probe"))
+        yield

@@ -1,0 +1,221 @@
+"""Replay and relabelling, on rollouts whose every value says where it came from."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxpar import JaxparError
+from jaxpar.core.env import GoalEnv
+from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition, Verdict
+from jaxpar.engine.batched import VmappedEnv
+from jaxpar.replay import ReplayBuffer, ReplaySettings
+from tests.probes import Point
+
+HORIZON, ROLLOUT, ENVS, SLOTS = 5, 4, 3, 17
+DRAWS = 6000
+
+
+class Tagged(GoalEnv):
+    """Goals are (env, episode, t). It is only ever judged."""
+
+    horizon, reset, step = HORIZON, None, None
+
+    def judge(self, achieved, goal, info):
+        success = (achieved == goal).all()
+        return Verdict(success - 1.0, success, success)
+
+
+def tagged_rollouts(episodes, steps):
+    """`episodes[env]` repeats; a negative length is an episode whose last step diverges."""
+    rows = []
+    for env, lengths in enumerate(episodes):
+        row = [
+            (env, episode, t, t + 1 == abs(length), t + 1 == -length)
+            for episode, length in enumerate(lengths * steps)
+            for t in range(abs(length))
+        ]
+        rows.append(row[:steps])
+    rows = np.array(rows)
+    tag, done, diverged = np.float32(rows[..., :3]), rows[..., 3] > 0, rows[..., 4] > 0
+
+    def obs(tag):
+        return {OBSERVATION: tag, ACHIEVED: tag, DESIRED: np.full_like(tag, -1)}
+
+    return Transition(
+        obs(tag),
+        action=tag,
+        reward=np.full(done.shape, -1, np.float32),
+        next_obs=obs(tag + np.float32([0, 0, 1])),
+        terminated=np.zeros_like(done),
+        truncated=done & ~diverged,
+        diverged=diverged,
+        step=np.int32(rows[..., 2]),
+    )
+
+
+@functools.cache
+def compiled(env, envs, slots, **settings):
+    buffer = ReplayBuffer(ReplaySettings(capacity=envs * slots, **settings), env, envs, ROLLOUT)
+    draw = jax.jit(lambda state: buffer.batches(state, jax.random.key(0), 2, DRAWS // 2))
+    return buffer.init, jax.jit(buffer.add), draw
+
+
+def draw(history, env=Tagged(), slots=SLOTS, **settings):  # noqa: B008
+    settings = {"her_share": 1.0, "moved_share": 0.0, **settings}
+    envs, steps = history.step.shape
+    init, add, batches = compiled(env, envs, slots, **settings)
+    state = init(history)
+    for start in range(0, steps, ROLLOUT):
+        state = add(state, jax.tree.map(lambda x, at=start: x[:, at : at + ROLLOUT], history))
+    return jax.tree.map(np.concatenate, jax.device_get(batches(state)))
+
+
+def frequencies(values):
+    kinds, counts = np.unique(values, return_counts=True)
+    return dict(zip(kinds.tolist(), counts / len(values), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("her", "allowed"),
+    [
+        ("future", lambda t: range(t + 1, 6)),
+        ("final", lambda t: [5]),
+        ("episode", lambda t: range(1, 6)),
+    ],
+)
+def test_goals_are_uniform_over_what_the_strategy_allows(her, allowed):
+    batch = draw(tagged_rollouts([[5]] * ENVS, 12), her=her)
+    for t in range(5):
+        expected = dict.fromkeys(allowed(t), 1 / len(allowed(t)))
+        seen = frequencies(batch.obs[DESIRED][batch.step == t, 2])
+        assert seen == pytest.approx(expected, abs=0.045)
+
+
+def test_one_step_episodes_get_their_own_outcome():
+    batch = draw(tagged_rollouts([[1]] * ENVS, 8))
+    np.testing.assert_array_equal(batch.obs[DESIRED], batch.next_obs[ACHIEVED])
+
+
+def test_her_share_is_the_share_relabelled():
+    batch = draw(tagged_rollouts([[5]] * ENVS, 12), her_share=0.8)
+    assert np.mean(batch.obs[DESIRED][:, 0] >= 0) == pytest.approx(0.8, abs=0.02)
+    np.testing.assert_array_equal(batch.obs[DESIRED], batch.next_obs[DESIRED])
+
+
+episode_lengths = st.lists(st.integers(-HORIZON, HORIZON).filter(bool), max_size=5)
+
+
+@given(
+    episodes=st.lists(episode_lengths.map(lambda rest: [2, *rest]), min_size=ENVS, max_size=ENVS),
+    rollouts=st.integers(1, 3 * SLOTS // ROLLOUT + 3),
+    her=st.sampled_from(["future", "episode", "off"]),
+)
+def test_draws_match_a_plain_model_through_wraps_and_divergence(episodes, rollouts, her):
+    history = tagged_rollouts(episodes, rollouts * ROLLOUT)
+    steps, pairs = set(), set()
+    for env in range(ENVS):
+        tags = [tuple(tag) for tag in history.action[env][~history.diverged[env]]]
+        finished = set(history.action[env][history.done[env], 1])
+        if her == "off":
+            steps |= set(tags[-SLOTS:])
+            continue
+        for tag in tags[-(SLOTS - HORIZON + 1) :]:
+            if tag[1] in finished:
+                steps.add(tag)
+                sources = [o for o in tags if o[1] == tag[1] and (her == "episode" or o >= tag)]
+                pairs |= {(tag, (*source[:2], source[2] + 1)) for source in sources}
+
+    batch = draw(history, her=her)
+    drawn = [tuple(tag) for tag in batch.action]
+    assert set(drawn) == steps
+    if her == "off":
+        assert (batch.obs[DESIRED] == -1).all()
+    else:
+        assert set(zip(drawn, map(tuple, batch.obs[DESIRED]), strict=True)) == pairs
+
+
+def test_each_update_gets_a_new_batch():
+    first, second = np.split(draw(tagged_rollouts([[5]] * ENVS, 12)).action, 2)
+    assert np.mean((first == second).all(axis=1)) < 0.1
+
+
+@pytest.fixture(scope="module")
+def point_history():
+    envs = VmappedEnv(Point())
+    actions = jax.random.uniform(jax.random.key(1), (40, 32, 1), minval=-1, maxval=3)
+    worlds = envs.reset(jax.random.split(jax.random.key(0), 32))
+    _, history = jax.lax.scan(lambda worlds, a: envs.step(worlds, a)[:2], worlds, actions)
+    return jax.device_get(jax.tree.map(lambda x: x.swapaxes(0, 1), history))
+
+
+def originals(history, batch):
+    """The stored transitions that `batch` was made from, found by their unique actions."""
+    flat = jax.tree.map(np.concatenate, history)
+    order = np.argsort(flat.action[:, 0])
+    rows = order[np.searchsorted(flat.action[order, 0], batch.action[:, 0])]
+    return jax.tree.map(lambda x: x[rows], flat)
+
+
+def test_the_original_goal_gives_the_envs_own_reward(point_history):
+    batch = draw(point_history, Point(), 60, her_share=0.0)
+    stored = originals(point_history, batch)
+    np.testing.assert_allclose(batch.reward, stored.reward, rtol=1e-6)
+    np.testing.assert_array_equal(batch.terminated, stored.terminated)
+
+
+def test_reward_and_termination_are_recomputed_in_both_directions(point_history):
+    batch = draw(point_history, Point(), 60, her="episode")
+    stored = originals(point_history, batch)
+    miss = (batch.next_obs[ACHIEVED] - batch.obs[DESIRED])[:, 0]
+    reward = np.where(np.abs(miss) < 0.1, 0, np.where(miss > 0, -2, -1))
+    np.testing.assert_allclose(batch.reward, reward - 0.01 * batch.action[:, 0] ** 2, atol=1e-6)
+    np.testing.assert_array_equal(batch.terminated, np.abs(miss) < 0.1)
+    assert (batch.terminated & ~stored.terminated).any()
+    assert (~batch.terminated & stored.terminated).any()
+
+
+class Shelf(Tagged):
+    def judge(self, achieved, goal, info):
+        success = jnp.linalg.norm(achieved - goal) < 0.05
+        return Verdict(success - 1.0, jnp.array(False), success)
+
+
+def shelf_history(paths):
+    """An episode for each path of the achieved goal, with goals at 1."""
+    history = tagged_rollouts([[5]] * len(paths), 8)
+    paths = np.pad(np.float32(paths), [(0, 0), (0, 3)], mode="edge")[..., None]
+    paths[:, 6:] = paths[:, 5:6]
+    paths_before = paths[:, :-1].copy()
+    paths_before[:, 5:] = 0
+    return history._replace(
+        obs={ACHIEVED: paths_before, DESIRED: np.ones_like(paths_before)},
+        next_obs={ACHIEVED: paths[:, 1:], DESIRED: np.ones_like(paths_before)},
+    )
+
+
+STILL, JITTER = [0] * 6, [0, 0.001, 0, 0.001, 0, 0]
+NUDGED, CARRIED, FALLEN = [0, 0, 0, 0.3, 0.3, 0.3], [0, 0, 0, 0.3, 0.6, 0.9], [0, 0, -1, -2, -3, -3]
+
+
+def test_sampling_favours_steps_that_lead_up_to_a_move_among_the_goals():
+    history = shelf_history([STILL, JITTER, NUDGED, CARRIED, FALLEN])
+    batch = draw(history, Shelf(), moved_share=0.8)
+    expected = {0: 0.04, 1: 0.04, 2: 0.04 + 0.2, 3: 0.04 + 0.6, 4: 0.04}
+    assert frequencies(batch.action[:, 0]) == pytest.approx(expected, abs=0.02)
+    assert np.mean(batch.step[batch.action[:, 0] == 2] > 2) < 0.1
+
+
+@pytest.mark.parametrize(("paths", "share"), [([STILL] * 5, 0.8), ([STILL] * 4 + [CARRIED], 0.0)])
+def test_sampling_is_uniform_when_nothing_moved_or_the_rule_is_off(paths, share):
+    batch = draw(shelf_history(paths), Shelf(), moved_share=share)
+    assert frequencies(batch.action[:, 0]) == pytest.approx(dict.fromkeys(range(5), 0.2), abs=0.02)
+
+
+def test_a_buffer_too_small_for_a_round_of_episodes_is_refused():
+    with pytest.raises(JaxparError, match=r"100,000 is too small.*at least 245,760"):
+        ReplayBuffer(ReplaySettings(capacity=100_000), Point(), 4096, 50)
