@@ -84,7 +84,8 @@ def test_evaluation_counts_each_episode_once_and_at_its_last_step(devices):
         np.arange(40),
     )
     counted = jax.tree.map(lambda x: x[0], counted)
-    lengths = envs.reset(jax.vmap(lambda n: jax.random.fold_in(key, n))(jnp.arange(37))).state[1]
+    keys = jax.vmap(lambda n: jax.random.fold_in(key, n))(jnp.arange(37))
+    lengths = np.asarray(envs.reset(keys).state[1])
     assert counted["eval/return"].weight == 37
     assert means(counted) == pytest.approx(
         {

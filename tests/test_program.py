@@ -130,7 +130,7 @@ def test_diverged_steps_are_counted_and_reach_nothing():
 def test_the_epoch_is_traced_once_and_updates_replay_in_place(monkeypatch):
     traces, epoch = [], Program.epoch
     monkeypatch.setattr(Program, "epoch", lambda *args: traces.append(1) or epoch(*args))
-    trainer = started("point", devices=2, replay={"capacity": 400_000, "moved_share": 0})
+    trainer = started("fetch-push", devices=2, replay={"capacity": 400_000})
     before = jax.tree.leaves(trainer.local.replay)
     trainer.train(2)
     trainer.train(1)
@@ -138,8 +138,9 @@ def test_the_epoch_is_traced_once_and_updates_replay_in_place(monkeypatch):
     assert all(leaf.is_deleted() for leaf in before)
 
     compiled = trainer.epoch.lower(trainer.shared, trainer.local, np.int32(1)).compile()
-    smallest = min(leaf.nbytes for leaf in jax.tree.leaves(trainer.local.replay.ring.data)) / 2
-    assert compiled.memory_analysis().temp_size_in_bytes < smallest
+    memory = compiled.memory_analysis()
+    assert memory.alias_size_in_bytes > 0.999 * memory.argument_size_in_bytes
+    assert memory.temp_size_in_bytes < 0.1 * memory.argument_size_in_bytes
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

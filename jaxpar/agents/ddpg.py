@@ -11,7 +11,7 @@ from jaxpar.agents import losses
 from jaxpar.agents.networks import MLP, features
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.core.agent import Agent, hyperparameters
-from jaxpar.core.collectives import gradient_step
+from jaxpar.core.collectives import average_gradients, in_any_seed
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
@@ -117,18 +117,24 @@ class DDPG(Agent):
             loss = losses.critic_loss(values, target)
             return loss, {"critic_loss": loss, "value": values.mean()}
 
-        critics, metrics = self._descend(state.critics, critic_loss)
-
-        def actor_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
+        def actor_loss(params: PyTree) -> jax.Array:
             chosen = self._actor(params, inputs, size)
-            (value,) = self.values(critics.params[:1], inputs, chosen)
-            return losses.actor_loss(value, chosen, self.action_penalty), {}
+            (value,) = self.values(state.critics.params[:1], inputs, chosen)
+            return losses.actor_loss(value, chosen, self.action_penalty)
 
-        actor = jax.lax.cond(
-            state.actor_wait == 0,
-            lambda: self._descend(state.actor, actor_loss)[0],
-            lambda: state.actor,
+        critic_gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params)
+
+        # Both gradients are taken at the same parameters, so they can share one collective.
+        def with_actor() -> tuple[Network, PyTree]:
+            both = average_gradients((jax.grad(actor_loss)(state.actor.params), critic_gradients))
+            return self._descend(state.actor, both[0]), both[1]
+
+        actor, averaged = jax.lax.cond(
+            in_any_seed(state.actor_wait == 0),
+            with_actor,
+            lambda: (state.actor, average_gradients(critic_gradients)),
         )
+        critics = self._descend(state.critics, averaged)
         wait = (state.actor_wait - 1) % self.actor_every
         return state._replace(actor=actor, critics=critics, actor_wait=wait), metrics
 
@@ -162,12 +168,10 @@ class DDPG(Agent):
     def _apply(self, params: PyTree, inputs: jax.Array, outputs: int) -> Any:
         return MLP(self.hidden, outputs).apply({"params": params}, inputs)
 
-    def _descend(self, network: Network, loss: Any) -> tuple[Network, Metrics]:
-        params, optimizer, metrics = gradient_step(
-            loss, network.params, optax.adam(self.lr), network.optimizer
-        )
-        target = optax.incremental_update(params, network.target, self.tau)
-        return Network(params, target, optimizer), metrics
+    def _descend(self, network: Network, gradients: PyTree) -> Network:
+        updates, optimizer = optax.adam(self.lr).update(gradients, network.optimizer)
+        params = optax.apply_updates(network.params, updates)
+        return Network(params, optax.incremental_update(params, network.target, self.tau), optimizer)
 
 
 def _to_env(action: jax.Array, action_range: jax.Array) -> jax.Array:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 
 from jaxpar.runs.folder import POLICIES
 from jaxpar.runs.scoring import evaluate
@@ -19,7 +18,6 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--json", action="store_true", help="print one JSON object")
     options = vars(parser.parse_args(arguments))
     as_json = options.pop("json")
-    print(f"Playing in {options['gymnasium'] or 'the task of the run'}...", file=sys.stderr)
     scores = evaluate(**options)
     rows = (f"{name:9} {round(value, 3)}" for name, value in scores.items())
     print(json.dumps(scores) if as_json else "\n".join(rows))

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxpar.agents import AGENTS
 from jaxpar.cli.progress import Display
-from jaxpar.core.errors import unknown
+from jaxpar.core.errors import JaxparError
 from jaxpar.runs.config import AGENT_NAME, setting_fields, unknown_setting
 from jaxpar.runs.training import train
 
@@ -31,7 +31,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     if flags := [stray.partition("=")[0] for stray in strays if stray.startswith("--")]:
         raise unknown_setting(flags[0][2:].replace("-", "_"), [*helps, "out", "sizes"])
     if strays:
-        raise unknown("argument", strays[0], [f"--{key} VALUE" for key in helps])
+        raise JaxparError(f"unexpected '{strays[0]}'. Settings are written like --seed 1.")
     with Display() as display:
         finished = train(**vars(args), watcher=display)
     print(finished.path)

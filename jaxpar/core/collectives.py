@@ -1,9 +1,7 @@
-"""All that agents know of devices: sums across them, and the averaged gradient step."""
-
-from collections.abc import Callable
+"""All that agents know of devices and seeds."""
 
 import jax
-import optax
+from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 
 from jaxpar.core.types import PyTree
@@ -15,16 +13,20 @@ def sum_over_devices(tree: PyTree) -> PyTree:
     return jax.lax.psum(tree, DEVICE_AXIS)
 
 
-def gradient_step(
-    loss: Callable[[PyTree], tuple[jax.Array, PyTree]],
-    params: PyTree,
-    optimizer: optax.GradientTransformation,
-    optimizer_state: optax.OptState,
-) -> tuple[PyTree, optax.OptState, PyTree]:
-    """Step on the gradient averaged over devices. `loss` returns its value and a report."""
-    gradients, report = jax.grad(loss, has_aux=True)(params)
-    if jax.lax.axis_size(DEVICE_AXIS) > 1:
-        flat, unravel = ravel_pytree(gradients)  # One collective, however many arrays.
-        gradients = unravel(jax.lax.pmean(flat, DEVICE_AXIS))
-    updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-    return optax.apply_updates(params, updates), optimizer_state, report
+def average_gradients(gradients: PyTree) -> PyTree:
+    """The mean over devices, in one collective however many arrays there are."""
+    if jax.lax.axis_size(DEVICE_AXIS) == 1:
+        return gradients
+    flat, unravel = ravel_pytree(gradients)
+    return unravel(jax.lax.pmean(flat, DEVICE_AXIS))
+
+
+@custom_vmap
+def in_any_seed(flag: jax.Array) -> jax.Array:
+    """`flag`, as one value for all seeds. On a vmapped flag, `cond` would run both branches."""
+    return flag
+
+
+@in_any_seed.def_vmap
+def _over_seeds(_size: int, _batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_seed(flags.any(axis=0)), False

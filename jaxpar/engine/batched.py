@@ -46,9 +46,10 @@ class VmappedEnv:
         return worlds, transition, metrics
 
     def _step_one(self, world: Worlds, action: jax.Array) -> tuple[Worlds, Transition, Metrics]:
-        state, outcome = self.env.step(world.state, action)
+        # A NaN action counts as a divergence below. MuJoCo would also print a warning for it.
+        state, outcome = self.env.step(world.state, jnp.nan_to_num(action))
         values = (world.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
-        diverged = outcome.diverged | ~all_finite(values)
+        diverged = ~all_finite(values) | outcome.diverged
         reported = {name: jnp.float32(value) for name, value in outcome.metrics.items()}
         (obs, action, reward, next_obs, info), reported = jax.tree.map(
             lambda x: jnp.where(diverged, jnp.zeros_like(x), x), (values, reported)
@@ -59,7 +60,7 @@ class VmappedEnv:
             action,
             reward,
             next_obs,
-            terminated=outcome.terminated & ~diverged,
+            terminated=~diverged & outcome.terminated,
             truncated=steps >= self.env.horizon,
             diverged=diverged,
             step=world.step,

@@ -60,7 +60,8 @@ class MjxPhysics(Physics):
         dot, velocity_stage = jnp.dot, forward.fwd_velocity
 
         def exact_dot(a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
-            return dot(a, b, **options | {"precision": "highest"})
+            options["precision"] = "highest"
+            return dot(a, b, **options)
 
         def with_weld_term(model: mjx.Model, data: mjx.Data) -> mjx.Data:
             return mjx_welds.add_velocity_term(self.model, velocity_stage(model, data))

@@ -21,6 +21,10 @@ class NativePhysics(Physics):
         super().__init__(model, substeps, fields, threads)
         # Devices call in at the same time, and a Batch must not be shared between threads.
         self._idle: defaultdict[int, list[Batch]] = defaultdict(list)
+        # Divergence is counted, so MuJoCo need not leave a log file in the user's folder too.
+        log = mujoco.MjLogConfig.get()
+        log.logto_file &= log.logfile != "MUJOCO_LOG.TXT"
+        log.set()
 
     def forward(self, state: PhysicsState) -> Fields:
         return self._call(Batch.forward, state, self.fields)[0]

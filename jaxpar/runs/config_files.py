@@ -71,7 +71,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def flat_keys(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys. A dash in a key is an underscore, as on the command line."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         key = prefix + name.replace("-", "_")
         entries = flat_keys(value, f"{key}.") if isinstance(value, Mapping) else {key: value}

@@ -40,7 +40,8 @@ class Policy:
 
     def save(self, file: IO[bytes]) -> None:
         arrays: dict[str, Any] = traverse_util.flatten_dict(self.params, sep="/")
-        np.savez(file, **arrays | {_SHAPES: json.dumps(self.observation_shapes)})
+        arrays[_SHAPES] = json.dumps(self.observation_shapes)
+        np.savez(file, **arrays)
 
 
 def load_policy(run: str | Path | Run, which: str = "best") -> Policy:

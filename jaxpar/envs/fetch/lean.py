@@ -26,7 +26,7 @@ _STILL_JOINTS = (
 # With longer substeps the weld pulls harder, and a fast finger is deep in the cube before the
 # contact is seen. These values, fitted with benchmarks/fidelity.py, give the stock behaviour back.
 _WELD_SOLREF = (0.0216, 0.975)
-_ROBOT_SOLREF, _ROBOT_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
+_PUSH_SOLREF, _PUSH_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
 
 # A geom touches those whose bit it has among its affinities.
 _CUBE_BIT, _FINGER_BIT = 1, 2
@@ -35,7 +35,7 @@ _CUBE_BIT, _FINGER_BIT = 1, 2
 class LeanFetch(NamedTuple):
     model: mujoco.MjModel
     start: mujoco.MjData
-    """Where each episode starts, before the cube is placed."""
+    """Where each episode starts, at rest, before the cube is placed."""
     centre: np.ndarray
     """The point that starts and goals are drawn around."""
 
@@ -68,7 +68,6 @@ def build(scene: Scene) -> LeanFetch:
     start = mujoco.MjData(model)
     for joint in spec.joints:
         start.joint(joint.name).qpos = settled.joint(joint.name).qpos
-        start.joint(joint.name).qvel = settled.joint(joint.name).qvel
     mujoco.mj_forward(model, start)
     return LeanFetch(model, start, centre)
 
@@ -96,6 +95,7 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
         offset = spec.body(finger.name).pos[1]
         finger.size[1] += abs(offset + finger.pos[1])
         finger.pos[1] = -offset
+        finger.solref, finger.solimp[0] = _PUSH_SOLREF, _PUSH_FIRST_IMPEDANCE
         fingers = [finger]
     for finger in fingers:
         finger.contype, finger.conaffinity = _FINGER_BIT, _CUBE_BIT
@@ -109,7 +109,6 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
         robot = [*fingers, palm]
     for geom in robot:  # MJX's boxes ignore margins, so grow them by as much.
         geom.size, geom.margin = geom.size + geom.margin, 0
-        geom.solref, geom.solimp[0] = _ROBOT_SOLREF, _ROBOT_FIRST_IMPEDANCE
 
 
 def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray]:

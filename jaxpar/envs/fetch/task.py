@@ -61,13 +61,14 @@ class Fetch(GoalEnv):
 
     def reset(self, key: jax.Array) -> tuple[FetchState, PyTree]:
         cube_key, goal_key = jax.random.split(key)
-        qpos, qvel = jnp.array(self._start.qpos), jnp.array(self._start.qvel)
+        qpos = jnp.array(self._start.qpos)
         if self.scene.has_cube:
             qpos = qpos.at[-7:-5].set(self._centre[:2] + _draw_cube_offset(cube_key))
-        physics = self.physics.default_state()._replace(qpos=qpos, qvel=qvel)
+        physics = self.physics.default_state()._replace(qpos=qpos)
         # The arm always starts alike, so a reset needs no call to the physics.
         fields = {name: jnp.array(getattr(self._start, name)) for name in _FIELDS}
-        state = FetchState(physics, self._gripper(fields, qvel, 0.0), self._draw_goal(goal_key))
+        gripper = self._gripper(fields, physics.qvel, ahead=0.0)
+        state = FetchState(physics, gripper, self._draw_goal(goal_key))
         return state, self._observe(state, lag=0.0)
 
     def step(self, state: FetchState, action: jax.Array) -> tuple[FetchState, Outcome]:

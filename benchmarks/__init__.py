@@ -1,0 +1,1 @@
+"""Measurements. Run each from the repository's root with `python -m benchmarks.NAME`."""

@@ -1,0 +1,21 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import jaxpar
+
+LAYERS = [["core"], ["physics"], ["agents", "replay", "envs"], ["engine"], ["runs"], ["cli"]]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
+
+
+@pytest.mark.parametrize("layer", HEIGHT)
+def test_imports_point_down(layer):
+    imported = {
+        node.module.split(".")[1]
+        for path in (Path(jaxpar.__file__).parent / layer).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxpar.")
+    }
+    assert imported
+    assert [other for other in imported - {layer} if HEIGHT[other] >= HEIGHT[layer]] == []
