@@ -50,7 +50,7 @@ def collect(num_envs: int) -> Report:
     compile_s, speeds = time.perf_counter() - started, []
     for _ in range(3):
         started = time.perf_counter()
-        metrics = plan.trainer.train(1)
+        (metrics,) = plan.trainer.train(1)
         speeds.append(round(plan.iteration_steps / (time.perf_counter() - started)))
     return {"compile_s": compile_s, "steps_per_s": speeds, "diverged": metrics["train/diverged"]}
 

@@ -8,18 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxpar.core.errors import JaxparError
+    from jaxpar.engine.hosts import Hosts
     from jaxpar.envs import make
     from jaxpar.runs.config import Config
     from jaxpar.runs.folder import Run
     from jaxpar.runs.loading import load_config
     from jaxpar.runs.policy import load_policy
     from jaxpar.runs.scoring import evaluate
-    from jaxpar.runs.training import train
+    from jaxpar.runs.training import Watcher, train
 
 __all__ = [
     "Config",
+    "Hosts",
     "JaxparError",
     "Run",
+    "Watcher",
     "evaluate",
     "load_config",
     "load_policy",
@@ -29,8 +32,10 @@ __all__ = [
 
 _HOMES = {
     "Config": "runs.config",
+    "Hosts": "engine.hosts",
     "JaxparError": "core.errors",
     "Run": "runs.folder",
+    "Watcher": "runs.training",
     "evaluate": "runs.scoring",
     "load_config": "runs.loading",
     "load_policy": "runs.policy",

@@ -2,7 +2,8 @@ import jax
 import numpy as np
 
 import jaxpar
-from jaxpar.engine.devices import spread
+from jaxpar.core.collectives import DEVICE_AXIS
+from jaxpar.engine.seeds import unstack
 from jaxpar.runs.plan import make_plan
 from tests.probes import SMALL
 
@@ -20,9 +21,18 @@ def started(task, **overrides):
 def on_devices(function, count, shared, local):
     """`function(shared, local)` with `local` cut into `count` parts; each device's result."""
     parts = jax.tree.map(lambda x: np.reshape(x, (count, -1, *x.shape[1:])), local)
-    return jax.device_get(spread(function, jax.devices()[:count], (None, 0), 0)(shared, parts))
+    mapped = jax.pmap(function, DEVICE_AXIS, in_axes=(None, 0), devices=jax.devices()[:count])
+    return jax.device_get(mapped(shared, parts))
 
 
-def joined(local):
-    """Local state along one env axis."""
-    return jax.tree.map(lambda x: np.concatenate(np.asarray(x)), local)
+def shared_of(trainer, seed=0):
+    return unstack(trainer.shared)[seed]
+
+
+def local_of(trainer, seed=0):
+    """One seed's local state, along one env axis."""
+    return jax.tree.map(lambda x: np.concatenate(np.asarray(x)[:, seed]), trainer.local)
+
+
+def without_times(run):
+    return [{k: v for k, v in line.items() if not k.endswith("_s")} for line in run.metrics]

@@ -14,7 +14,7 @@ from jaxpar.agents.networks import features
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.agents.td3 import TD3
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition
-from tests.helpers import on_devices, started
+from tests.helpers import on_devices, shared_of, started
 from tests.probes import Point, Treadmill
 
 UNBOUNDED = jnp.array([-jnp.inf, jnp.inf])
@@ -71,7 +71,7 @@ def test_the_normalizer_counts_past_two_to_the_31():
 
 
 def values_by_step(trainer, steps):
-    agent, state = trainer.shared.agent, trainer.shared.learner
+    agent, state, *_ = shared_of(trainer)
     inputs = state.normalizer(np.arange(steps, dtype=np.float32)[:, None])
     return np.asarray(agent.values(state.critics.params, inputs, np.zeros((steps, 1))))
 

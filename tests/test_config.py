@@ -30,6 +30,7 @@ def test_every_preset_makes_a_plan(preset, sizes):
 
 def test_a_config_survives_being_written(write):
     config = Config(task="fetch-push", stop_at_success=0.9, agent=TD3(lr=3e-4, hidden=(8, 4)))
+    config = dataclasses.replace(config, sweep={"agent.gamma": (0.9, 0.95)})
     assert load_config(write(config_files.to_toml(flatten(config)))) == config
 
 
@@ -75,6 +76,10 @@ def test_changing_the_agent_keeps_the_presets_settings():
         ("devices = 0", "devices must be at least 1"),
         ('replay.her = "on"', "replay.her must be 'future' or 'final' or 'episode' or 'off'"),
         ("num_envs = 4\nnum-envs = 8", "num_envs is set twice"),
+        ("sweep.agent.hidden = [1, 2]", "cannot be swept. These can: agent.lr"),
+        ("sweep.lr = [1, 2]", "Did you mean 'agent.lr'"),
+        ("sweep.agent.gamma = [0.5, 2]", "agent.gamma must be at least 0 and below 1, not 2"),
+        ("sweep.agent.lr = [1, 1]", "needs a list of different values"),
         ("num_envs: 4", r"not valid TOML.*line 2"),
         ('extends = "my café.toml"', "leads back to this file"),
         ('extends = "fetch-psh"', "Did you mean 'fetch-push'"),

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxpar.agents.ddpg import DDPG
 from jaxpar.core.types import DESIRED, Outcome
+from jaxpar.engine import evaluation
 from jaxpar.engine.batched import VmappedEnv
-from jaxpar.engine.evaluation import play_episodes
-from jaxpar.engine.tally import means
+from jaxpar.engine.seeds import stack_agents
 from jaxpar.physics import Backend
-from tests.helpers import on_devices
 from tests.probes import Faulty, Slider, Treadmill
 
 
@@ -74,20 +74,17 @@ class Uneven(Treadmill):
         return (count, length), Outcome(count, -1.0, count[0] == length, metrics=metrics)
 
 
-@pytest.mark.parametrize("devices", [1, 4])
-def test_evaluation_counts_each_episode_once_and_at_its_last_step(devices):
-    envs, key = VmappedEnv(Uneven()), jax.random.PRNGKey(3)
-    counted = on_devices(
-        lambda key, ids: play_episodes(envs, lambda obs: obs, key, ids, 37),
-        devices,
-        key,
-        np.arange(40),
-    )
-    counted = jax.tree.map(lambda x: x[0], counted)
+@pytest.mark.parametrize(("devices", "at_once"), [(1, 1024), (4, 10)])
+def test_evaluation_counts_each_episode_once_and_at_its_last_step(devices, at_once, monkeypatch):
+    monkeypatch.setattr(evaluation, "MAX_ENVS", at_once)
+    env, key = Uneven(), jax.random.PRNGKey(3)
+    envs, agent = VmappedEnv(env), DDPG(hidden=())
+    params = jax.tree.map(lambda x: x[None], agent.policy_params(agent.init(key, env)))
+    evaluator = evaluation.Evaluator(envs, jax.devices()[:devices], 37)
+    (scores,) = evaluator(stack_agents([agent]), params, key[None])
     keys = jax.vmap(lambda n: jax.random.fold_in(key, n))(jnp.arange(37))
     lengths = np.asarray(envs.reset(keys).state[1])
-    assert counted["eval/return"].weight == 37
-    assert means(counted) == pytest.approx(
+    assert scores == pytest.approx(
         {
             "eval/return": -np.mean(lengths),
             "eval/length": np.mean(lengths),

@@ -55,7 +55,9 @@ def assert_fields_match(ours, theirs, summary):
 @each_physics
 def test_every_field_follows_the_reference_in_free_space(task, physics):
     ours, theirs = (side.play(wander, 30) for side in twins(task, physics))
-    np.testing.assert_allclose(ours["achieved_goal"][:, 0], theirs["achieved_goal"][:, 0], atol=1e-6)
+    np.testing.assert_allclose(
+        ours["achieved_goal"][:, 0], theirs["achieved_goal"][:, 0], atol=1e-6
+    )
     assert fidelity.gripper_error(ours, theirs) < 0.005
     assert_fields_match(ours, theirs, np.max)
 

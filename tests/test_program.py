@@ -1,20 +1,23 @@
 """The fused program, on one device and on several."""
 
+import dataclasses
 import functools
 import re
 
 import chex
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.extend.core import jaxprs_in_params
 
-from jaxpar.core.collectives import gradient_step
-from jaxpar.core.types import DESIRED
+from jaxpar.agents.ddpg import DDPG
+from jaxpar.agents.td3 import TD3
+from jaxpar.core.types import DESIRED, Transition
 from jaxpar.engine.program import Program
 from jaxpar.runs.plan import make_plan
-from tests.helpers import joined, on_devices, small_config, started
+from tests.helpers import local_of, on_devices, shared_of, small_config, started
+from tests.probes import Treadmill
 
 
 @functools.cache
@@ -25,31 +28,34 @@ def trained(devices, physics, agent):
 
 
 @pytest.mark.parametrize("devices", [2, 4])
-def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices):
-    rows = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
-    params, sgd = {"w": jnp.arange(3.0), "b": jnp.ones(())}, optax.sgd(1.0)
+@pytest.mark.parametrize("agent", [DDPG(hidden=(8,)), TD3(hidden=(8,), target_noise=0.0)])
+def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, agent, monkeypatch):
+    monkeypatch.setattr(optax, "adam", optax.sgd)  # Adam would hide a wrong scale.
+    agent = dataclasses.replace(agent, lr=1.0)
+    state = agent.init(jax.random.key(0), Treadmill())
+    obs, action, next_obs = np.random.default_rng(0).normal(size=(3, 8, 1)).astype(np.float32)
+    batch = Transition(obs, action, 1 + obs[:, 0], next_obs, *np.zeros((4, 8), bool))
 
-    def loss(params, rows):
-        return jnp.mean((rows @ params["w"] + params["b"]) ** 2)
+    def two_updates(state, batch):
+        for _ in range(2):
+            state, _ = agent.update(state, batch, jax.random.key(0))
+        return state.actor.params, state.critics.params
 
-    def step(params, rows):
-        return gradient_step(lambda p: (loss(p, rows), None), params, sgd, sgd.init(params))[0]
-
-    expected = jax.tree.map(jnp.subtract, params, jax.grad(loss)(params, rows))
-    for name, stepped in on_devices(step, devices, params, rows).items():
-        np.testing.assert_allclose(stepped, [expected[name]] * devices, rtol=1e-5)
+    one, several = (on_devices(two_updates, count, state, batch) for count in (1, devices))
+    expected = jax.tree.map(lambda x: np.repeat(x, devices, axis=0), one)
+    chex.assert_trees_all_close(several, expected, rtol=1e-4, atol=1e-6)
 
 
 SPREADS = pytest.mark.parametrize(
     ("devices", "physics", "agent"),
-    [(2, "native", "td3"), (4, "native", "ddpg"), (2, "mjx", "ddpg")],
+    [(2, "native", "td3"), (4, "native", "ddpg"), (2, "mjx", "ddpg"), (4, "mjx", "td3")],
 )
 
 
 @SPREADS
 def test_shared_state_stays_identical_on_all_devices(devices, physics, agent):
     trainer = trained(devices, physics, agent)
-    assert trainer.shared.learner.critics.optimizer[0].count == 30
+    assert shared_of(trainer).learner.critics.optimizer[0].count == 30
     for leaf in jax.tree.leaves(trainer.shared):
         first, *others = (np.asarray(shard.data) for shard in leaf.addressable_shards)
         np.testing.assert_array_equal(others, [first] * (devices - 1))
@@ -58,18 +64,19 @@ def test_shared_state_stays_identical_on_all_devices(devices, physics, agent):
 @SPREADS
 def test_the_first_rollout_does_not_depend_on_devices_or_physics(devices, physics, agent):
     def first_rollout(trainer):
-        data = joined(trainer.local).replay.ring.data
+        data = local_of(trainer).replay.ring.data
         return jax.tree.map(lambda x: x[:, :10], (data.obs, data.action))
 
-    expected = first_rollout(trained(1, "native", agent))
+    expected = first_rollout(trained(1, "mjx", "ddpg"))
     actual = first_rollout(trained(devices, physics, agent))
     chex.assert_trees_all_close(actual, expected, atol=1e-4)
 
 
-def test_devices_and_seeds_get_distinct_goals_and_noise():
-    other = started("slider", devices=2, seed=1, agent={"name": "td3"})
+@SPREADS
+def test_devices_and_seeds_get_distinct_goals_and_noise(devices, physics, agent):
+    other = started("slider", devices=devices, physics=physics, agent={"name": agent}, seed=1)
     other.train(3)
-    actors = [joined(trainer.local).actors for trainer in (trained(2, "native", "td3"), other)]
+    actors = [local_of(trainer).actors for trainer in (trained(devices, physics, agent), other)]
     assert len(np.unique([each.worlds.obs[DESIRED] for each in actors])) == 16
     assert len(np.unique([each.explorers.noise for each in actors])) == 16
 
@@ -89,12 +96,31 @@ def test_devices_and_iterations_draw_with_distinct_keys(monkeypatch):
     assert len(keys) == len(set(keys)) == 6
 
 
+def test_an_update_has_one_collective_and_only_shared_state_guards_it():
+    trainer = trained(2, "native", "td3")
+    jaxpr = jax.make_jaxpr(trainer.epoch)(trainer.shared, trainer.local, np.int32(1)).jaxpr
+
+    def equations(jaxpr):
+        for equation in jaxpr.eqns:
+            yield equation
+            for inner in jaxprs_in_params(equation.params):
+                yield from equations(inner)
+
+    def collectives(jaxpr):
+        return sum(equation.primitive.name == "psum" for equation in equations(jaxpr))
+
+    conds = [eqn.params["branches"] for eqn in equations(jaxpr) if eqn.primitive.name == "cond"]
+    counts = [[collectives(branch.jaxpr) for branch in branches] for branches in conds]
+    # Only the warm-up and the actor's delay, which both count in shared state, guard any.
+    assert [count for count in counts if any(count)] == [[2, 0], [1, 1]]
+
+
 def test_no_update_runs_before_an_episode_has_finished():
     plan = make_plan(small_config("point", rollout_steps=4))
     plan.trainer.start()
     for iterations in range(1, 5):
-        metrics = plan.trainer.train(1)
-        made = plan.trainer.shared.learner.critics.optimizer[0].count
+        (metrics,) = plan.trainer.train(1)
+        made = shared_of(plan.trainer).learner.critics.optimizer[0].count
         assert made == plan.updates_after(iterations) == {3: 4, 4: 8}.get(iterations, 0)
         assert ("learn/critic_loss" in metrics) == (made > 0)
 
@@ -111,15 +137,15 @@ def test_the_normalizer_sees_each_collected_step_once_and_replay_stays_raw():
     trainer = started("treadmill")
     trainer.train(2)
     trainer.evaluate()
-    normalizer = trainer.shared.learner.normalizer
+    normalizer = shared_of(trainer).learner.normalizer
     assert (normalizer.count, normalizer.mean[0]) == (160, 4.5)
-    assert joined(trainer.local).replay.ring.data.obs[0, :20, 0].tolist() == [*range(10)] * 2
+    assert local_of(trainer).replay.ring.data.obs[0, :20, 0].tolist() == [*range(10)] * 2
 
 
 def test_diverged_steps_are_counted_and_reach_nothing():
     trainer = started("faulty", devices=2)
-    metrics = trainer.train(3)
-    learner, ring = trainer.shared.learner, joined(trainer.local).replay.ring
+    (metrics,) = trainer.train(3)
+    learner, ring = shared_of(trainer).learner, local_of(trainer).replay.ring
     kept = round(240 * (1 - metrics["train/diverged"]))
     assert kept < 240
     assert ring.size.sum() == learner.normalizer.count == kept

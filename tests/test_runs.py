@@ -10,9 +10,9 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION
+from jaxpar.engine.seeds import unstack
 from jaxpar.engine.trainer import Trainer
-from jaxpar.runs import scoring
-from tests.helpers import small_config
+from tests.helpers import small_config, without_times
 from tests.probes import Point
 
 
@@ -27,10 +27,6 @@ def run(tmp_path_factory):
 @pytest.fixture
 def copy(run, tmp_path):
     return shutil.copytree(run, tmp_path / "copy")
-
-
-def scores(run):
-    return [{k: v for k, v in line.items() if not k.endswith("_s")} for line in run.metrics]
 
 
 def test_it_learns_a_task_that_terminates(run):
@@ -50,16 +46,19 @@ def test_the_folder_records_the_run(run):
 
 def test_its_config_repeats_the_run_and_another_seed_does_not(run, tmp_path):
     again = jaxpar.train(run.path / "config.toml", tmp_path / "again")
-    assert scores(again) == scores(run)
+    assert without_times(again) == without_times(run)
     chex.assert_trees_all_equal(jaxpar.load_policy(again).params, jaxpar.load_policy(run).params)
-    assert scores(jaxpar.train(run.config, tmp_path / "other", seed=1))[1:] != scores(run)[1:]
+    assert (
+        without_times(jaxpar.train(run.config, tmp_path / "other", seed=1))[1:]
+        != without_times(run)[1:]
+    )
 
 
 def test_stop_at_success_stops_at_the_first_such_evaluation(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stopped = jaxpar.train(run.config, stop_at_success=0.8)
     first = next(n for n, line in enumerate(run.metrics) if line["eval/success"] >= 0.8)
-    assert scores(stopped) == scores(run)[: first + 1] != scores(run)
+    assert without_times(stopped) == without_times(run)[: first + 1] != without_times(run)
     assert stopped.path.parent.resolve() == tmp_path / "runs"
 
 
@@ -67,8 +66,8 @@ def test_the_best_policy_is_kept_when_later_ones_are_worse(run, tmp_path, monkey
     results, seen = iter([0.1, 0.9, 0.4]), []
 
     def evaluate(trainer):
-        seen.append(trainer.policy_params())
-        return {"eval/success": next(results), "eval/return": 0.0}
+        seen.extend(unstack(trainer.policy_params()))
+        return [{"eval/success": next(results), "eval/return": 0.0}]
 
     monkeypatch.setattr(Trainer, "evaluate", evaluate)
     short = jaxpar.train(run.config, tmp_path, total_steps=3200)
@@ -86,12 +85,6 @@ def test_a_policy_takes_raw_observations_single_or_batched(run):
     np.testing.assert_allclose(single, actions[0], rtol=1e-5)
     with pytest.raises(JaxparError, match=r"observation \(1,\).* but got \(3,\)"):
         policy(np.zeros(3))
-
-
-def test_evaluation_in_rounds_plays_the_same_episodes(run, monkeypatch):
-    whole = jaxpar.evaluate(run, 25)
-    monkeypatch.setattr(scoring, "MAX_ENVS", 8)
-    assert jaxpar.evaluate(run, 25) == pytest.approx(whole)
 
 
 def test_nothing_is_overwritten(run, tmp_path):

@@ -24,6 +24,10 @@ def test_the_preset_solves_its_task_on_two_devices(preset, seed):
     assert result["steps"] <= 1_500_000
 
 
+def test_pick_and_place_is_solved_with_overlap():
+    assert score("fetch-pick-and-place", 1, "--overlap")["reference_success"] >= 0.95
+
+
 def test_without_her_pick_and_place_stays_unsolved():
     result = score("fetch-pick-and-place", 1, "--replay.her off --total-steps 1.5e6")
     assert result["reference_success"] < 0.2

@@ -171,7 +171,9 @@ class DDPG(Agent):
     def _descend(self, network: Network, gradients: PyTree) -> Network:
         updates, optimizer = optax.adam(self.lr).update(gradients, network.optimizer)
         params = optax.apply_updates(network.params, updates)
-        return Network(params, optax.incremental_update(params, network.target, self.tau), optimizer)
+        return Network(
+            params, optax.incremental_update(params, network.target, self.tau), optimizer
+        )
 
 
 def _to_env(action: jax.Array, action_range: jax.Array) -> jax.Array:

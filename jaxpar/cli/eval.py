@@ -3,7 +3,8 @@
 import argparse
 import json
 
-from jaxpar.runs.folder import POLICIES
+from jaxpar.cli.tables import seed_table
+from jaxpar.runs.folder import POLICIES, Run
 from jaxpar.runs.scoring import evaluate
 
 
@@ -18,6 +19,11 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--json", action="store_true", help="print one JSON object")
     options = vars(parser.parse_args(arguments))
     as_json = options.pop("json")
-    scores = evaluate(**options)
-    rows = (f"{name:9} {round(value, 3)}" for name, value in scores.items())
-    print(json.dumps(scores) if as_json else "\n".join(rows))
+    runs = Run.open(options.pop("run")).members
+    scores = {name: evaluate(member, **options) for name, member in runs.items()}
+    if as_json:
+        print(json.dumps(scores.get(".", scores)))
+    elif "." in scores:
+        print("\n".join(f"{name:9} {round(value, 3)}" for name, value in scores["."].items()))
+    else:
+        print(seed_table(scores))

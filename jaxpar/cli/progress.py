@@ -3,10 +3,12 @@
 from datetime import timedelta
 from typing import Self
 
+import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from jaxpar.runs.folder import Run
+from jaxpar.runs.group import across_seeds
 from jaxpar.runs.plan import Plan
 from jaxpar.runs.training import Watcher
 
@@ -33,6 +35,7 @@ class Display(Watcher):
             self._bar.stop()
 
     def planned(self, plan: Plan, run: Run) -> None:
+        self._console.quiet = jax.process_index() > 0
         self._total = plan.iterations * plan.iteration_steps
         for name, text in {**plan.summary(), "folder": str(run.path)}.items():
             self._console.print(f"{name:10} {text}")
@@ -44,14 +47,23 @@ class Display(Watcher):
         self._console.print(f"Compiled in {seconds:.1f} s.")
         self._bar.update(self._task, description="training", total=self._total)
 
-    def logged(self, metrics: dict[str, float]) -> None:
-        steps = metrics["env_steps"]
-        parts = [f"{steps:>11,} steps", f"{metrics['wall_s']:5.0f} s"]
-        if "eval/success" in metrics:
-            parts.append(f"success {metrics['eval/success']:.2f}")
-        parts.append(f"return {metrics['eval/return']:7.1f}")
-        if speed := metrics.get("steps_per_s"):
-            left = timedelta(seconds=round((self._total - steps) / speed))
-            parts += [f"{speed:,} steps/s", f"{left} left"]
+    def logged(self, lines: dict[str, dict[str, float]]) -> None:
+        line = next(iter(lines.values()))
+        parts = [f"{line['env_steps']:>11,} steps", f"{line['wall_s']:5.0f} s"]
+        # A sweep's settings are pooled here, and told apart in the final table.
+        scores = across_seeds({str(n): each for n, each in enumerate(lines.values())})[""]
+        for name, spec in (("success", ".2f"), ("return", ".1f")):
+            if score := scores.get(f"eval/{name}"):
+                parts.append(f"{name} {score if len(lines) > 1 else score.median:{spec}}")
+        if speed := line.get("steps_per_s"):
+            left = timedelta(seconds=round((self._total - line["env_steps"]) / speed))
+            parts += [f"{speed:,} steps/s" + " each" * (len(lines) > 1), f"{left} left"]
         self._console.print("  ".join(parts))
-        self._bar.update(self._task, completed=steps)
+        self._bar.update(self._task, completed=line["env_steps"])
+
+    def profiled(self, seconds: dict[str, float]) -> None:
+        self._console.print("Time for one iteration:")
+        for stage, taken in seconds.items():
+            self._console.print(
+                f"  {stage:24}{1e3 * taken:9.1f} ms{taken / sum(seconds.values()):6.0%}"
+            )

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
 
@@ -27,6 +27,9 @@ def hyperparameters(cls: AgentClass) -> AgentClass:
 
 class Agent(ABC):
     """Hyperparameters and pure functions. Its `state` is the same on every device."""
+
+    on_policy: ClassVar[bool] = False
+    """It can learn only from rollouts of its current policy."""
 
     @abstractmethod
     def init(self, key: jax.Array, env: Env) -> PyTree:
@@ -55,7 +58,10 @@ class Agent(ABC):
 
     @abstractmethod
     def policy_params(self, state: PyTree) -> dict[str, Any]:
-        """All that `policy` needs, as nested dicts of arrays. This is what a run saves."""
+        """All that `policy` needs, as nested dicts of arrays. This is what a run saves.
+
+        It only picks arrays out of `state`, so it works as well on the states of several seeds.
+        """
 
     @abstractmethod
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:

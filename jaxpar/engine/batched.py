@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxpar.core.collectives import in_any_seed
 from jaxpar.core.env import Env
 from jaxpar.core.types import Metrics, PyTree, Transition, all_finite, select
 
@@ -37,11 +38,14 @@ class VmappedEnv:
 
         The metrics describe each episode so far, and so the whole of one that has just ended.
         """
-        worlds, transition, metrics = jax.vmap(self._step_one)(worlds, actions)
+        with jax.named_scope("physics"):
+            worlds, transition, metrics = jax.vmap(self._step_one)(worlds, actions)
         done = transition.done
         # Most steps end no episode, and a reset may cost as much as a step.
         worlds = jax.lax.cond(
-            done.any(), lambda: select(done, self.reset(worlds.key), worlds), lambda: worlds
+            in_any_seed(done.any()),
+            lambda: select(done, self.reset(worlds.key), worlds),
+            lambda: worlds,
         )
         return worlds, transition, metrics
 

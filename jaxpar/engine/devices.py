@@ -3,16 +3,25 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.types import PyTree
+from jaxpar.engine.hosts import process_count
+from jaxpar.engine.seeds import over_seeds
 
 # Small networks gain little from threads, and much from a device for each core.
 AUTO_CPU_DEVICES = 2
+
+Role: TypeAlias = Literal["shared", "local", "ids", "constant"]
+# Where an array of each role has its device axis and, inside a device, its seed axis.
+_DEVICE_AXES = {"shared": None, "local": 0, "ids": 0, "constant": None}
+_SEED_AXES = {"shared": 0, "local": 0, "ids": None, "constant": None}
 
 
 def cpu_cores() -> int:
@@ -21,55 +30,87 @@ def cpu_cores() -> int:
 
 
 def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]:
-    """`count` devices of `platform`. Call this before JAX's first operation to get CPU devices."""
-    on_a_cpu = count if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
-    if on_a_cpu > jax.config.jax_num_cpu_devices:
-        with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
-            jax.config.update("jax_num_cpu_devices", on_a_cpu)
-    try:
-        devices = jax.devices(None if platform == "auto" else platform)
-    except RuntimeError as error:
-        extra = "tpu" if platform == "tpu" else "cuda"
+    """`count` devices, as many from each process. CPU devices are made if JAX has not started."""
+    processes = process_count()
+    if isinstance(count, int) and count % processes:
         raise JaxparError(
-            f"JAX finds no {platform.upper()}. Install jaxpar's '{extra}' extra, or set platform "
-            f"to 'auto'. JAX says: {error}"
+            f"devices is a total, and {count} does not divide by {processes} processes"
+        )
+    each = count // processes if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
+    if each > jax.config.jax_num_cpu_devices:
+        with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
+            jax.config.update("jax_num_cpu_devices", each)
+    try:
+        found = jax.devices(None if platform == "auto" else platform)
+    except RuntimeError as error:
+        if platform == "auto":
+            raise JaxparError(f"JAX cannot start: {error}") from error
+        raise JaxparError(
+            f"JAX finds no {platform.upper()}. Install jaxpar's "
+            f"'{'tpu' if platform == 'tpu' else 'cuda'}' extra, or set platform to 'auto'. "
+            f"JAX says: {error}"
         ) from error
-    on_cpu = devices[0].platform == "cpu"
+    groups, on_cpu = by_process(found), found[0].platform == "cpu"
+    available = min(len(group) for group in groups)
     if not isinstance(count, int):
-        return devices[:on_a_cpu] if on_cpu else devices
-    if count <= len(devices):
-        return devices[:count]
+        each = min(each, available) if on_cpu else available
+    if each <= available:
+        return [device for group in groups for device in group[:each]]
     if on_cpu:
         raise JaxparError(
-            f"{count} CPU devices were asked for, but JAX has already started with {len(devices)}. "
-            f"Call jax.config.update('jax_num_cpu_devices', {count}) before any other use of JAX."
+            f"{each} CPU devices were asked for, but JAX has already started with {available}. "
+            f"Call jax.config.update('jax_num_cpu_devices', {each}) before any other use of JAX."
         )
-    raise JaxparError(f"{count} devices were asked for, but there are {describe(devices)}.")
+    raise JaxparError(f"{count} devices were asked for, but there are {describe(found)}.")
+
+
+def by_process(devices: Sequence[Any]) -> list[list[Any]]:
+    processes = sorted({device.process_index for device in devices})
+    return [[device for device in devices if device.process_index == n] for n in processes]
+
+
+def own(devices: Sequence[Any]) -> list[Any]:
+    """Those of `devices` that belong to this process."""
+    return [device for device in devices if device.process_index == jax.process_index()]
 
 
 def describe(devices: Sequence[Any]) -> str:
-    return f"{len(devices)} x {devices[0].device_kind}"
+    processes = len(by_process(devices))
+    return f"{len(devices)} x {devices[0].device_kind}" + f" in {processes} processes" * (
+        processes > 1
+    )
 
 
 def spread(
     function: Callable[..., Any],
     devices: Sequence[Any],
-    in_axes: tuple[int | None, ...],
-    out_axes: Any,
+    inputs: tuple[Role, ...],
+    outputs: Role | tuple[Role, ...],
     donate: tuple[int, ...] = (),
 ) -> Any:
-    """`function` on every device at once. Axis `None` is shared state and axis 0 is local."""
+    """`function`, written for one seed on one device, run for all of both at once.
+
+    Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Ids are `[device, ...]`,
+    the same for each seed, and constants are the same everywhere.
+    """
     return jax.pmap(
-        function,
+        over_seeds(function, jax.tree.map(_SEED_AXES.get, inputs)),
         DEVICE_AXIS,
-        in_axes=in_axes,
-        out_axes=out_axes,
+        in_axes=jax.tree.map(_DEVICE_AXES.get, inputs),
+        out_axes=jax.tree.map(_DEVICE_AXES.get, outputs),
         devices=devices,
         donate_argnums=donate,
     )
 
 
+def copy_to(tree: PyTree, devices: Sequence[Any], role: Role) -> PyTree:
+    """A copy of `tree`, laid out as `spread` over `devices` takes it."""
+    axes = () if _DEVICE_AXES[role] is None else (DEVICE_AXIS,)
+    sharding = NamedSharding(Mesh(np.array(own(devices)), (DEVICE_AXIS,)), PartitionSpec(*axes))
+    return jax.device_put(tree, sharding, may_alias=False)
+
+
 def deal(count: int, devices: Sequence[Any]) -> np.ndarray:
-    """The ids from 0, as `[device, id]`: at least `count`, and as many for each device."""
-    each = -(-count // len(devices))
-    return np.arange(each * len(devices), dtype=np.int32).reshape(len(devices), each)
+    """This process's share of the ids below `count`, as `[device, id]`."""
+    ids = np.arange(count, dtype=np.int32).reshape(len(devices), -1)
+    return ids[[list(devices).index(device) for device in own(devices)]]

@@ -1,27 +1,52 @@
 """Scoring the deterministic policy."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxpar.core.agent import Agent
 from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.types import Metrics, PyTree
 from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.tally import Tally, tally
+from jaxpar.engine.devices import deal, spread
+from jaxpar.engine.tally import Tally, means, merge, tally
+
+MAX_ENVS = 1024  # at a time, so that memory does not grow with the episodes
 
 
-def play_episodes(
+class Evaluator:
+    """Plays exactly `episodes` episodes for each seed. Its arguments start with the seed axis."""
+
+    def __init__(self, envs: VmappedEnv, devices: Sequence[Any], episodes: int):
+        rounds = -(-episodes // MAX_ENVS)
+        each = -(-episodes // rounds)
+        each += -each % len(devices)
+        self._rounds = [start + deal(each, devices) for start in range(0, episodes, each)]
+
+        def play(agent: Agent, params: PyTree, key: jax.Array, ids: jax.Array) -> Tally:
+            return _play(envs, functools.partial(agent.policy, params), key, ids, ids < episodes)
+
+        self._play = spread(play, devices, ("shared", "shared", "shared", "ids"), "shared")
+
+    def __call__(self, agents: Agent, params: PyTree, keys: np.ndarray) -> list[dict[str, float]]:
+        tallies = (jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds)
+        return means(functools.reduce(merge, tallies))
+
+
+def _play(
     envs: VmappedEnv,
     policy: Callable[[PyTree], jax.Array],
     key: jax.Array,
     episode_ids: jax.Array,
-    episodes: jax.Array | int,
+    counted: jax.Array,
 ) -> Tally:
-    """Play one episode for each id, and count those below `episodes`. Runs under the device axis.
+    """Each episode has an env of its own, so short ones are not favoured.
 
-    Each episode has an env of its own, so short ones are not favoured. One that diverges counts
-    as a failure, with the return that it had.
+    One that diverges counts as a failure, with the return that it had.
     """
 
     def step(carry: tuple[Worlds, jax.Array], _: None) -> tuple[PyTree, tuple[Metrics, jax.Array]]:
@@ -31,6 +56,7 @@ def play_episodes(
         return (worlds, playing & ~transition.done), (metrics, playing & transition.done)
 
     worlds = envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(key, episode_ids))
-    start = (worlds, jnp.asarray(episode_ids < episodes))
-    _, (metrics, ended) = jax.lax.scan(step, start, length=envs.env.horizon)
+    _, (metrics, ended) = jax.lax.scan(
+        step, (worlds, jnp.asarray(counted)), length=envs.env.horizon
+    )
     return sum_over_devices(tally("eval", metrics, where=ended))

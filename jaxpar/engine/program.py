@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpar.core.agent import Agent
-from jaxpar.core.collectives import DEVICE_AXIS, sum_over_devices
+from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, sum_over_devices
 from jaxpar.core.replay import Replay
 from jaxpar.core.types import Metrics, PyTree, Transition
 from jaxpar.engine.batched import VmappedEnv, Worlds
@@ -50,7 +50,7 @@ class Local(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """One device's part of training. Its methods run under the device axis."""
+    """One seed's training on one device. Its methods run under the device axis."""
 
     envs: VmappedEnv
     replay: Replay
@@ -75,28 +75,49 @@ class Program:
         # A weakly typed leaf would change type in the first epoch, which would compile again.
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
 
+    @jax.named_scope("policy")
+    def act(self, shared: Shared, actors: Actors) -> tuple[Actors, jax.Array, PyTree]:
+        worlds, explorers, keys = actors
+        keys, act_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        actions, explorers, extras = jax.vmap(shared.agent.act, (None, 0, 0, 0, 0))(
+            shared.learner, explorers, worlds.obs, worlds.step == 0, act_keys
+        )
+        return Actors(worlds, explorers, keys), actions, extras
+
     def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, Tally]:
         """An `[env, time]` rollout of the exploring policy."""
 
         def step(actors: Actors, _: None) -> tuple[Actors, tuple[Transition, Metrics]]:
-            worlds, explorers, keys = actors
-            keys, act_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            actions, explorers, extras = jax.vmap(shared.agent.act, (None, 0, 0, 0, 0))(
-                shared.learner, explorers, worlds.obs, worlds.step == 0, act_keys
-            )
-            worlds, transition, metrics = self.envs.step(worlds, actions)
-            return Actors(worlds, explorers, keys), (transition._replace(extras=extras), metrics)
+            actors, actions, extras = self.act(shared, actors)
+            worlds, transition, metrics = self.envs.step(actors.worlds, actions)
+            return actors._replace(worlds=worlds), (transition._replace(extras=extras), metrics)
 
         actors, history = jax.lax.scan(step, actors, length=self.sizes.rollout_steps)
         rollout, metrics = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
         episodes = tally("train", metrics, where=rollout.done & ~rollout.diverged)
         return actors, rollout, episodes | tally("train", {"diverged": rollout.diverged})
 
+    @jax.named_scope("replay")
+    def draw(self, stored: PyTree, key: jax.Array) -> Transition:
+        """This device's share of one iteration's batches."""
+        share = self.sizes.batch_size // jax.lax.axis_size(DEVICE_AXIS)
+        return self.replay.batches(stored, key, self.sizes.updates, share)
+
+    @jax.named_scope("update")
+    def update(
+        self, agent: Agent, learner: PyTree, batches: Transition, key: jax.Array
+    ) -> tuple[PyTree, Tally]:
+        keys = jax.random.split(key, self.sizes.updates)
+        learner, metrics = jax.lax.scan(
+            lambda learner, inputs: agent.update(learner, *inputs), learner, (batches, keys)
+        )
+        return learner, tally("learn", metrics)
+
     def learn(
         self, shared: Shared, stored: PyTree, rollout: Transition
     ) -> tuple[Shared, PyTree, Tally]:
         """Store a rollout and, after the warm-up, make one iteration's updates."""
-        agent, sizes = shared.agent, self.sizes
+        agent = shared.agent
         key, own_key = jax.random.split(shared.key)
         draw_key, update_key = jax.random.split(
             jax.random.fold_in(own_key, jax.lax.axis_index(DEVICE_AXIS))
@@ -106,18 +127,16 @@ class Program:
 
         @jax.jit  # so that asking for its shapes does not trace it a second time
         def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, Tally]:
-            share = sizes.batch_size // jax.lax.axis_size(DEVICE_AXIS)
-            batches = self.replay.batches(stored, draw_key, sizes.updates, share)
-            keys = jax.random.split(update_key, sizes.updates)
-            learner, metrics = jax.lax.scan(
-                lambda learner, inputs: agent.update(learner, *inputs), learner, (batches, keys)
-            )
-            return learner, tally("learn", metrics)
+            return self.update(agent, learner, self.draw(stored, draw_key), update_key)
 
         nothing = _zeros(jax.eval_shape(improve, learner, stored)[1])
         # The updates hold collectives, so only shared state may decide whether they run.
         learner, counted = jax.lax.cond(
-            shared.warmup_left > 0, lambda learner, _: (learner, nothing), improve, learner, stored
+            in_any_seed(shared.warmup_left > 0),
+            lambda learner, _: (learner, nothing),
+            improve,
+            learner,
+            stored,
         )
         return Shared(agent, learner, key, jnp.maximum(shared.warmup_left - 1, 0)), stored, counted
 

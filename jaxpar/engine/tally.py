@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxpar.core.types import Metrics
+from jaxpar.engine.seeds import unstack
 
 
 class Mean(NamedTuple):
@@ -32,9 +33,9 @@ def merge(first: Tally, second: Tally) -> Tally:
     return jax.tree.map(lambda a, b: a + b, first, second)
 
 
-def means(counted: Tally) -> dict[str, float]:
-    """As plain numbers, leaving out any that nothing was counted for."""
-    counted = jax.device_get(counted)
-    return {
-        name: float(total) / float(weight) for name, (total, weight) in counted.items() if weight
-    }
+def means(counted: Tally) -> list[dict[str, float]]:
+    """Each seed's means as plain numbers, leaving out any that nothing was counted for."""
+    return [
+        {name: float(total) / float(weight) for name, (total, weight) in own.items() if weight}
+        for own in unstack(counted)
+    ]

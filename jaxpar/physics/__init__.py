@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Literal, cast
 
 import jax
 import mujoco
@@ -19,7 +20,7 @@ _CLASSES = {"mjx": "jaxpar.physics.mjx:MjxPhysics", "native": "jaxpar.physics.na
 class Backend:
     """A choice of physics, which a task turns into a simulator of its own model."""
 
-    name: str
+    name: Literal["mjx", "native"]
     threads: int = 0
     """Threads for each call of `native`; 0 is one per core."""
 
@@ -30,7 +31,7 @@ class Backend:
             name = "native" if (platform or jax.default_backend()) == "cpu" else "mjx"
         if name not in _CLASSES:
             raise unknown("physics", name, ["auto", *_CLASSES])
-        return cls(name, threads)
+        return cls(cast(Any, name), threads)
 
     def load(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str] = ()) -> Physics:
         return pkgutil.resolve_name(_CLASSES[self.name])(model, substeps, fields, self.threads)

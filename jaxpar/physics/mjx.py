@@ -22,7 +22,9 @@ with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not in
 class MjxPhysics(Physics):
     def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
         super().__init__(model, substeps, fields, threads)
-        self._model = mjx.put_model(model, impl="jax")
+        device = jax.local_devices()[0]  # MJX's default may belong to another process.
+        self._model = mjx.put_model(model, device, impl="jax")
+        self._blank_data = mjx.make_data(model, device, impl="jax")
         # Tracing a step takes seconds; jit lets training and evaluation share one trace.
         self._substep = jax.jit(self._trace_substep)
 
@@ -47,7 +49,7 @@ class MjxPhysics(Physics):
         return state, self._read(data)
 
     def _data(self, state: PhysicsState) -> mjx.Data:
-        return mjx.make_data(self.model, impl="jax").replace(**state._asdict())
+        return self._blank_data.replace(**state._asdict())
 
     def _read(self, data: mjx.Data) -> Fields:
         """The declared fields, in C MuJoCo's shapes: MJX keeps rotation matrices square."""

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from jaxpar.agents import AGENTS
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.core.agent import Agent
@@ -14,7 +16,7 @@ from jaxpar.core.settings import checked, setting
 from jaxpar.envs import TASKS
 from jaxpar.replay import ReplaySettings
 
-AGENT_NAME = "agent.name"
+AGENT_NAME, SWEEP = "agent.name", "sweep."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +24,8 @@ class Config:
     """Sizes are totals over all devices, so `devices` changes speed and nothing else."""
 
     task: str = setting(dataclasses.MISSING, "what to learn; see `jaxpar list`")
-    seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**32)
+    seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**31)
+    seeds: int = setting(1, "independent agents, with seeds counting up from `seed`", at_least=1)
     total_steps: int = setting(1_000_000, "env steps, rounded up to whole iterations", at_least=1)
     stop_at_success: float | None = setting(
         None, "stop once an evaluation scores this", above=0, at_most=1
@@ -44,8 +47,12 @@ class Config:
     devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
     physics: Literal["auto", "mjx", "native"] = setting("auto", "auto is native on a CPU, else mjx")
 
+    overlap: bool = setting(False, "collect on half the devices while the other half learn")
+
     agent: Agent = field(default_factory=DDPG)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+    sweep: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
+    """Values to try, such as `{"agent.lr": (1e-3, 3e-4)}`. Each combination gets every seed."""
 
 
 def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
@@ -68,7 +75,7 @@ def flatten(config: Config) -> dict[str, Any]:
     for key in setting_fields(agent_class):
         group, _, name = key.rpartition(".")
         flat[key] = getattr(getattr(config, group) if group else config, name)
-    return flat
+    return flat | {SWEEP + key: values for key, values in config.sweep.items()}
 
 
 def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Config:
@@ -78,8 +85,13 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
         agent_class = look_up("agent", str(flat.get(key, "ddpg")), AGENTS).load()
         fields = setting_fields(agent_class)
         groups: dict[str, dict[str, Any]] = {"": {}, "agent": {}, "replay": {}}
+        sweep = {}
         for key in flat:
             if key == AGENT_NAME:
+                continue
+            if key.startswith(SWEEP):
+                swept = key.removeprefix(SWEEP)
+                sweep[swept] = _sweep_values(swept, flat[key], fields)
                 continue
             if key not in fields:
                 raise unknown_setting(key, [AGENT_NAME, *fields])
@@ -94,7 +106,23 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
             raise JaxparError(f"{sources[key]}: {error}") from None
         raise
     agent, replay = agent_class(**groups["agent"]), ReplaySettings(**groups["replay"])
-    return Config(**groups[""], agent=agent, replay=replay)
+    return Config(**groups[""], agent=agent, replay=replay, sweep=sweep)
+
+
+def _sweep_values(key: str, values: Any, fields: dict[str, dataclasses.Field]) -> tuple[float, ...]:
+    traced = [name for name in fields if name.startswith("agent.") and fields[name].type is float]
+    if key in fields and key not in traced:
+        raise JaxparError(
+            f"{key} shapes the program, so it cannot be swept. These can: {', '.join(traced)}."
+        )
+    if key not in traced:
+        raise unknown_setting(key, traced)
+    values = tuple(checked(key, value, fields[key]) for value in np.array(values, object, ndmin=1))
+    if not values or len(set(values)) < len(values):
+        raise JaxparError(
+            f"the sweep of {key} needs a list of different values, not {list(values)}"
+        )
+    return values
 
 
 def unknown_setting(key: str, known: list[str]) -> JaxparError:

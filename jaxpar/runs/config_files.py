@@ -1,5 +1,6 @@
 """Finding and reading presets and config files. Nothing here imports JAX."""
 
+import functools
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -85,6 +86,8 @@ def to_toml(flat: Mapping[str, Any]) -> str:
     table: dict[str, Any] = {}
     for key, value in flat.items():
         if value is not None:
-            group, _, name = key.rpartition(".")
-            (table.setdefault(group, {}) if group else table)[name] = value
+            *groups, name = key.split(".")
+            functools.reduce(lambda inner, group: inner.setdefault(group, {}), groups, table)[
+                name
+            ] = value
     return tomli_w.dumps(table)

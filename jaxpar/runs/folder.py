@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.runs import config_files
+from jaxpar.runs import config_files, group
 from jaxpar.runs.config import Config, build, flatten
 
 FORMAT_VERSION = 1
@@ -23,19 +23,22 @@ class Run:
 
     path: Path
 
-    @classmethod
-    def create(cls, path: Path, config: Config, provenance: Mapping[str, Any]) -> "Run":
-        refuse_occupied(path)
-        run = cls(path)
+    def create(self, config: Config, provenance: Mapping[str, Any]) -> None:
+        """Make the folder and, for several seeds or a sweep, an ordinary run inside for each."""
+        path, inside = self.path, group.members(config)
         with _explained(f"cannot write to {path}"):
+            _refuse_occupied(path)
             path.mkdir(parents=True, exist_ok=True)
             # Exclusive, so that only one of two runs started together gets the folder.
             with (path / "run.json").open("x", encoding="utf-8") as file:
                 json.dump({"format": FORMAT_VERSION, **provenance}, file, indent=2)
-            (path / "metrics.jsonl").touch()
-        with run.replacing(path / "config.toml") as file:
-            file.write(config_files.to_toml(flatten(config)).encode())
-        return run
+        with self.replacing(path / "config.toml") as toml:
+            toml.write(config_files.to_toml(flatten(config)).encode())
+        for name, member in inside.items():
+            if name == ".":
+                (path / "metrics.jsonl").touch()
+            else:
+                Run(path / name).create(member, provenance)
 
     @classmethod
     def open(cls, path: "str | Path | Run") -> "Run":
@@ -64,9 +67,21 @@ class Run:
         return build(flat, dict.fromkeys(flat, str(file)))
 
     @property
+    def members(self) -> dict[str, "Run"]:
+        """The run of each agent, by its folder within this one. A lone agent's is `.`."""
+        return {name: Run(self.path / name) for name in group.members(self.config)}
+
+    def alone(self) -> "Run":
+        """This run, which must be that of a single agent."""
+        first = next(iter(self.members.values()))
+        if first != self:
+            raise JaxparError(f"{self.path} holds several runs. Name one, such as {first.path}.")
+        return self
+
+    @property
     def metrics(self) -> list[dict[str, float]]:
         """One dict for each evaluation so far."""
-        lines = (self.path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
+        lines = (self.alone().path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
         return [json.loads(line) for line in lines]
 
     def log(self, metrics: Mapping[str, float]) -> None:
@@ -92,7 +107,7 @@ class Run:
                 partial.unlink(missing_ok=True)
 
 
-def refuse_occupied(path: Path) -> None:
+def _refuse_occupied(path: Path) -> None:
     if (path / "run.json").exists():
         raise JaxparError(f"{path} already holds a run. Choose another --out, or delete it.")
     if path.exists() and (not path.is_dir() or any(path.iterdir())):

@@ -10,13 +10,16 @@ from jaxpar.core.env import GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree
 from jaxpar.engine.batched import VmappedEnv
-from jaxpar.engine.devices import cpu_cores, describe, find_devices
+from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
+from jaxpar.engine.hosts import process_count
+from jaxpar.engine.overlap import OverlappedTrainer
 from jaxpar.engine.program import Program, Sizes
 from jaxpar.engine.trainer import Trainer
 from jaxpar.envs import make
 from jaxpar.physics import Backend
 from jaxpar.replay import ReplayBuffer
 from jaxpar.runs.config import AGENT_NAME, Config, flatten
+from jaxpar.runs.group import members
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,15 @@ class Plan:
         batch_bytes = replay_bytes * drawn / config.replay.capacity
         goal_task = isinstance(self.trainer.program.envs.env, GoalEnv)
         her = f", HER {config.replay.her}" if goal_task else ""
+        count = len(members(config))
+        seeds = f"{count} agents from seed {config.seed}" if count > 1 else f"seed {config.seed}"
+        device = describe(self.trainer.devices)
+        if config.overlap:
+            apart = self.trainer.collectors != self.trainer.learners
+            device += ", half collecting" if apart else "; overlap gains only on an even number"
         return {
-            "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, seed {config.seed}",
-            "device": describe(self.trainer.devices),
+            "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, {seeds}",
+            "device": device,
             "physics": config.physics,
             "iteration": f"{sizes.num_envs:,} envs x {sizes.rollout_steps} steps = "
             f"{self.iteration_steps:,} env steps, then {sizes.updates:,} updates of "
@@ -67,26 +76,39 @@ class Plan:
 
 
 def make_plan(config: Config) -> Plan:
+    if config.overlap and config.agent.on_policy:
+        raise JaxparError(
+            "an on-policy agent cannot use overlap, which collects with an old policy"
+        )
+    kind = OverlappedTrainer if config.overlap else Trainer
     devices = find_devices(config.platform, config.devices)
-    if config.devices == "auto" and devices[0].platform == "cpu":
-        devices = devices[: math.gcd(len(devices), config.num_envs, config.batch_size)]
-    for name in ("num_envs", "batch_size"):
-        if (size := getattr(config, name)) % len(devices):
-            raise JaxparError(
-                f"{name} {size} does not divide among {len(devices)} devices. Use a multiple of "
-                f"{len(devices)}, such as {size + -size % len(devices)}."
-            )
-    backend = Backend.choose(
-        config.physics, devices[0].platform, max(1, cpu_cores() // len(devices))
-    )
+    learners = len(kind.divide(devices)[1])
+    uneven = [name for name in ("num_envs", "batch_size") if getattr(config, name) % learners]
+    if (
+        uneven
+        and config.devices == "auto"
+        and devices[0].platform == "cpu"
+        and process_count() == 1
+    ):
+        devices = devices[:1]
+    elif uneven:
+        size = getattr(config, uneven[0])
+        raise JaxparError(
+            f"{uneven[0]} {size} does not divide among {learners} devices. Use a multiple of "
+            f"{learners}, such as {size + -size % learners}."
+        )
+    threads = max(1, cpu_cores() // len(own(devices)))
+    backend = Backend.choose(config.physics, devices[0].platform, threads)
     env = make(config.task, backend)
     if config.stop_at_success is not None and not isinstance(env, GoalEnv):
         raise JaxparError(f"stop_at_success needs a goal task, and {config.task} is not one")
     replay = ReplayBuffer(config.replay, env, config.num_envs, config.rollout_steps)
     program = Program(VmappedEnv(env), replay, _sizes(config, replay.steps_until_ready))
-    trainer = Trainer(program, config.agent, devices, config.seed, config.eval_episodes)
-    resolved = {"devices": len(devices), "physics": backend.name}
-    return Plan(dataclasses.replace(config, **resolved), trainer)  # type: ignore[arg-type]
+    agents, seeds = zip(
+        *((each.agent, each.seed) for each in members(config).values()), strict=True
+    )
+    trainer = kind(program, agents, seeds, devices, config.eval_episodes)
+    return Plan(dataclasses.replace(config, devices=len(devices), physics=backend.name), trainer)
 
 
 def _sizes(config: Config, steps_until_ready: int) -> Sizes:
@@ -98,8 +120,8 @@ def _sizes(config: Config, steps_until_ready: int) -> Sizes:
             f"iteration of {steps:,} steps. Raise it or rollout_steps, or lower batch_size."
         )
     warmup = max(config.warmup_steps, steps_until_ready * config.num_envs)
-    # The iteration that completes the warm-up already learns.
-    warmup_iterations = math.ceil(warmup / steps) - 1
+    # The iteration that completes the warm-up already learns, unless its rollout arrives late.
+    warmup_iterations = math.ceil(warmup / steps) - (0 if config.overlap else 1)
     return Sizes(
         config.num_envs, config.rollout_steps, updates, config.batch_size, warmup_iterations
     )

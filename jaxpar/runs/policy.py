@@ -22,7 +22,7 @@ class Policy:
     """`policy(obs)` is the deterministic action for a raw observation, or for a batch of them."""
 
     def __init__(self, agent: Agent, params: dict[str, Any], shapes: dict[str, tuple[int, ...]]):
-        self.params, self.observation_shapes = params, shapes
+        self.agent, self.params, self.observation_shapes = agent, params, shapes
         self.pure = functools.partial(agent.policy, params)
         """The same for one observation, as a JAX function for `jit` and `vmap`."""
         self._compiled = {False: jax.jit(self.pure), True: jax.jit(jax.vmap(self.pure))}
@@ -46,7 +46,7 @@ class Policy:
 
 def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
     """A run's policy: the `best` by its evaluations, or the `latest`."""
-    run = Run.open(run)
+    run = Run.open(run).alone()
     path = run.policy_file(which)
     if not path.exists():
         raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")

@@ -1,6 +1,5 @@
 """Scoring a saved policy, in jaxpar's task or in Gymnasium's."""
 
-import functools
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,16 +8,14 @@ import numpy as np
 
 from jaxpar.core.errors import JaxparError
 from jaxpar.engine.batched import VmappedEnv
-from jaxpar.engine.devices import deal, find_devices, spread
-from jaxpar.engine.evaluation import play_episodes
-from jaxpar.engine.tally import means, merge
+from jaxpar.engine.devices import find_devices, own
+from jaxpar.engine.evaluation import Evaluator
+from jaxpar.engine.seeds import seed_keys, stack_agents
 from jaxpar.envs import make
 from jaxpar.envs.reference import make_reference
 from jaxpar.runs import machine
 from jaxpar.runs.folder import Run
 from jaxpar.runs.policy import Policy, load_policy
-
-MAX_ENVS = 1024  # at a time, so that memory does not grow with the episodes
 
 
 def evaluate(
@@ -36,8 +33,8 @@ def evaluate(
     """
     if episodes < 1:
         raise JaxparError(f"episodes must be at least 1, not {episodes}")
-    if not 0 <= seed < 2**32:
-        raise JaxparError(f"seed must be at least 0 and below {2**32}, not {seed}")
+    if not 0 <= seed < 2**31:
+        raise JaxparError(f"seed must be at least 0 and below {2**31}, not {seed}")
     if gymnasium and physics != "auto":
         raise JaxparError("a Gymnasium task has its own physics. Give one of the two options.")
     machine.cache_compilations()
@@ -47,19 +44,18 @@ def evaluate(
         with make_reference(gymnasium) as env:
             scores = _in_gymnasium(loaded, env, episodes, seed)
     else:
-        scores = _in_jaxpar(loaded, VmappedEnv(make(run.config.task, physics)), episodes, seed)
+        scores = _in_jaxpar(loaded, run.config.task, physics, episodes, seed)
     return {"episodes": episodes, **scores}
 
 
-def _in_jaxpar(policy: Policy, envs: VmappedEnv, episodes: int, seed: int) -> dict[str, float]:
-    devices = find_devices()
-    play = spread(
-        functools.partial(play_episodes, envs, policy.pure), devices, (None, 0, None), None
-    )
-    rounds = -(-episodes // MAX_ENVS)
-    ids, key = deal(-(-episodes // rounds), devices), jax.random.PRNGKey(seed)
-    tallies = (jax.device_get(play(key, ids + n * ids.size, episodes)) for n in range(rounds))
-    scores = means(functools.reduce(merge, tallies))
+def _in_jaxpar(
+    policy: Policy, task: str, physics: str, episodes: int, seed: int
+) -> dict[str, float]:
+    devices = own(find_devices())
+    evaluator = Evaluator(VmappedEnv(make(task, physics)), devices, episodes)
+    params = jax.tree.map(lambda x: x[None], policy.params)
+    # Not the stream that chose the best policy, whose episodes would flatter it.
+    (scores,) = evaluator(stack_agents([policy.agent]), params, seed_keys([seed], stream=2))
     return {name.removeprefix("eval/"): value for name, value in scores.items()}
 
 

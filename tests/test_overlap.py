@@ -1,0 +1,65 @@
+import json
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxpar
+from jaxpar import JaxparError
+from jaxpar.agents.ddpg import DDPG
+from jaxpar.engine.devices import spread
+from jaxpar.runs.plan import make_plan
+from tests.helpers import local_of, shared_of, small_config, started
+
+
+@pytest.mark.parametrize(("physics", "devices", "seeds"), [("native", 2, 1), ("mjx", 4, 2)])
+def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, seeds):
+    config = small_config("slider", physics=physics, devices=devices, seeds=seeds, overlap=True)
+    plan = make_plan(config)
+    overlapped = plan.trainer
+    overlapped.start()
+    assert len({*overlapped.collectors, *overlapped.learners}) == devices
+
+    program, learners = overlapped.program, overlapped.learners
+    collect = spread(program.collect, learners, ("shared", "local"), "local")
+    learn = spread(
+        program.learn, learners, ("shared", "local", "local"), ("shared", "local", "local")
+    )
+    shared, (actors, replay) = jax.device_get((overlapped.shared, overlapped.local))
+    waiting = jax.device_get(overlapped.pending[0])
+    for _ in range(4):
+        actors, rollout, _ = jax.device_get(collect(shared, actors))
+        shared, replay, _ = jax.device_get(learn(shared, replay, waiting))
+        waiting = rollout
+
+    overlapped.train(1)
+    overlapped.train(3)
+    chex.assert_trees_all_equal(jax.device_get(overlapped.shared), shared)
+    chex.assert_trees_all_equal(tuple(jax.device_get(overlapped.local)), (actors, replay))
+    learner = shared_of(overlapped).learner
+    assert learner.critics.optimizer[0].count == plan.updates_after(4) == 30
+    assert learner.normalizer.count == local_of(overlapped).replay.ring.size.sum() == 3 * 80
+
+
+def test_one_device_gives_the_same_result_as_two():
+    one, two = (started("slider", devices=devices, overlap=True) for devices in (1, 2))
+    assert one.train(4) == two.train(4)
+    chex.assert_trees_all_equal(shared_of(one), shared_of(two))
+
+
+def test_an_on_policy_agent_refuses_it(monkeypatch):
+    monkeypatch.setattr(DDPG, "on_policy", True)
+    with pytest.raises(JaxparError, match="on-policy agent cannot use overlap"):
+        make_plan(small_config("point", overlap=True))
+
+
+@pytest.mark.parametrize(("physics", "overlap"), [("mjx", False), ("native", True)])
+def test_the_time_split_covers_every_stage(tmp_path, physics, overlap):
+    config = small_config("slider", devices=2, physics=physics, overlap=overlap)
+    run = jaxpar.train(config, tmp_path, profile=True)
+    split = json.loads((run.path / "profile.json").read_text())
+    measured = ["policy", "replay and relabelling", "update", "evaluation", "host"]
+    assert split.keys() == {"physics", "collectives", *measured}
+    assert np.all([split[stage] > 0 for stage in measured])
+    assert list(run.path.glob("trace/**/*.xplane.pb"))

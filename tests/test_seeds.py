@@ -1,0 +1,93 @@
+"""Several seeds and sweeps in one program."""
+
+import json
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import jaxpar
+from jaxpar import JaxparError
+from jaxpar.cli.main import main
+from jaxpar.engine.program import Program
+from jaxpar.runs import config_files
+from jaxpar.runs.config import flatten
+from jaxpar.runs.group import across_seeds
+from jaxpar.runs.plan import make_plan
+from tests.helpers import local_of, shared_of, small_config, started, without_times
+
+
+@pytest.mark.parametrize(("physics", "devices"), [("native", 1), ("mjx", 2)])
+def test_each_seed_matches_its_run_alone(physics, devices):
+    options = {"physics": physics, "devices": devices}
+    together = started("slider", seed=4, seeds=2, **options)
+    together.train(2)
+    alone = started("slider", seed=5, **options)
+    alone.train(2)
+    for part in (shared_of, local_of):
+        chex.assert_trees_all_close(part(together, 1), part(alone), rtol=1e-3, atol=1e-3)
+    assert together.evaluate()[1] == pytest.approx(alone.evaluate()[0])
+
+
+def test_branches_stay_branches_under_the_seed_axis():
+    def branches(seeds):
+        trainer = make_plan(small_config("point", seeds=seeds)).trainer
+        jaxpr = jax.make_jaxpr(trainer.epoch)(*trainer.state_shapes(), np.int32(1))
+        return str(jaxpr).count(" cond[")
+
+    assert branches(2) == branches(1) == 3
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    config = small_config("point", devices=2, seeds=2, sweep={"agent.lr": [1e-3, 1e-2]})
+    traces, epoch = [], Program.epoch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Program, "epoch", lambda *args: traces.append(1) or epoch(*args))
+        return jaxpar.train(config, tmp_path_factory.mktemp("sweep")), traces
+
+
+def test_a_sweep_compiles_once_and_writes_ordinary_runs(sweep, tmp_path):
+    run, traces = sweep
+    assert len(traces) == 1
+    assert list(run.members) == [f"agent.lr={lr}/seed-{k}" for lr in (0.001, 0.01) for k in (0, 1)]
+    member = run.members["agent.lr=0.01/seed-1"]
+    assert (member.config.seed, member.config.agent.lr) == (1, 0.01)
+    alone = jaxpar.train(member.path / "config.toml", tmp_path)
+    params = [jaxpar.load_policy(each, "latest").params for each in (member, alone)]
+    chex.assert_trees_all_close(*params, atol=1e-4)
+    with pytest.raises(JaxparError, match=r"holds several runs. Name one, such as .*seed-0"):
+        jaxpar.load_policy(run)
+
+
+def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
+    with pytest.raises(JaxparError, match=r"agent.lr=1e\+30/seed-0: learning diverged"):
+        jaxpar.train(sweep[0].config, tmp_path, sweep={"agent.lr": [1e-3, 1e30]})
+    for name in ("agent.lr=0.001/seed-0", "agent.lr=0.001/seed-1"):
+        beside_nans, clean = jaxpar.Run(tmp_path / name), sweep[0].members[name]
+        assert without_times(beside_nans) == without_times(clean)
+        params = [jaxpar.load_policy(each, "latest").params for each in (beside_nans, clean)]
+        chex.assert_trees_all_equal(*params)
+
+
+def test_quartiles_are_taken_over_the_seeds_of_each_setting():
+    scores = {f"a/seed-{n}": {"x": x} for n, x in enumerate([5, 1, 2, 9, 3])} | {
+        "b/seed-0": {"x": 7}
+    }
+    assert across_seeds(scores) == {"a": {"x": (2, 3, 5)}, "b": {"x": (7, 7, 7)}}
+
+
+def test_the_command_line_reports_median_and_quartiles(tmp_path, capsys):
+    config, out = tmp_path / "small.toml", str(tmp_path / "run")
+    config.write_text(config_files.to_toml(flatten(small_config("point", devices=2))))
+    flags = ["--seeds", "2", "--sweep", "agent.lr=1e-3,1e-2", "--out", out]
+    assert main(["train", str(config), *flags]) == 0
+    folder, _, _, last_row = capsys.readouterr().out.splitlines()
+    finals = [member.metrics[-1]["eval/return"] for member in jaxpar.Run.open(out).members.values()]
+    low, median, high = np.percentile(finals[2:], [25, 50, 75])
+    assert folder == out
+    assert last_row.startswith("agent.lr=0.01 ")
+    assert last_row.endswith(f"return {median:.2f} [{low:.2f}, {high:.2f}]")
+    assert main(["eval", out, "--episodes", "4", "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)) == 4
