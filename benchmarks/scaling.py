@@ -25,7 +25,7 @@ LAYOUTS: dict[str, tuple[int, str, dict[str, Any]]] = {
     "learning, 1 core": (1, "learn", {"devices": 1}),
     f"{SEEDS} seeds, 2 devices": (2, "all", {"devices": 2, "seeds": SEEDS}),
 }
-ITERATIONS = 4
+ITERATIONS = 8
 
 
 def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
@@ -76,7 +76,7 @@ def serve(name: str, pipe: Connection) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     args = parser.parse_args()
     context, pipes, start_s = multiprocessing.get_context("spawn"), {}, {}

@@ -7,6 +7,8 @@ from hypothesis import settings
 from jaxpar.core.registry import Entry
 from jaxpar.envs import TASKS
 
+# Compiling is most of the suite's time. The slow suite's timed runs drop this again.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

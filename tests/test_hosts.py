@@ -65,13 +65,15 @@ def last_words(process, seconds=90):
     [
         {"devices": 2},
         pytest.param(
-            {"devices": 4, "physics": "mjx", "seeds": 2, "overlap": True}, id="everything"
+            {"devices": 4, "physics": "mjx", "seeds": 2, "overlap": True},
+            id="everything",
+            marks=pytest.mark.slow,
         ),
     ],
 )
 def test_two_processes_equal_one_with_the_same_devices(launch, tmp_path, settings):
     pair, start = launch
-    flags = ["--host-timeout=30"]
+    flags = ["--host-timeout=30", *["--profile"] * ("overlap" in settings)]
     flags += [
         f"--{key}" if value is True else f"--{key}={value}" for key, value in settings.items()
     ]

@@ -10,6 +10,11 @@ from scripts.reproduce import reproduce
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def default_compiler(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
+
+
 def score(preset, seed, options=""):
     result = reproduce(preset, seed, options.split())
     print(result)

@@ -81,12 +81,13 @@ def process_count() -> int:
 
 
 def gather_text(text: str) -> list[str]:
-    """Every process's `text`, cut to 4 kB."""
+    """Every process's `text`."""
     if process_count() == 1:
         return [text]
-    padded = np.frombuffer(text.encode()[:4096].ljust(4096), np.uint8)
-    rows = multihost_utils.process_allgather(padded)
-    return [bytes(row).decode(errors="ignore").rstrip() for row in rows]
+    encoded = text.encode()
+    longest = multihost_utils.process_allgather(np.int32(len(encoded))).max()
+    padded = np.frombuffer(encoded.ljust(longest + 1, b"\0"), np.uint8)
+    return [bytes(row).rstrip(b"\0").decode() for row in multihost_utils.process_allgather(padded)]
 
 
 @contextlib.contextmanager
