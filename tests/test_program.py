@@ -169,16 +169,14 @@ def test_the_epoch_is_traced_once_and_updates_replay_in_place(monkeypatch):
     assert memory.temp_size_in_bytes < 0.1 * memory.argument_size_in_bytes
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_mjx_epoch_lowers_for_accelerators_with_no_host_callback(platform):
-    config = small_config("fetch-pick-and-place", physics="mjx", devices=2)
-    trainer = fetch_trainer(config)
+def lowered(trainer, platform):
     exported = jax.export.export(jax.jit(trainer.epoch), platforms=[platform])
-    text = exported(*trainer.state_shapes(), np.int32(1)).mlir_module()
-    assert "all_reduce" in text
-    assert not re.search("callback|infeed|outfeed|stablehlo.send", text)
+    return exported(*trainer.state_shapes(), np.int32(1)).mlir_module()
 
 
-@functools.cache
-def fetch_trainer(config):
-    return make_plan(config).trainer
+def test_the_mjx_epoch_lowers_for_accelerators_with_no_host_callback():
+    trainer = make_plan(small_config("fetch-pick-and-place", physics="mjx", devices=2)).trainer
+    for platform in ("cuda", "tpu"):
+        text = lowered(trainer, platform)
+        assert "stablehlo.all_reduce" in text
+        assert not re.findall(r"custom_call @\S*callback|stablehlo.(?:infeed|outfeed|send)", text)

@@ -65,11 +65,13 @@ def compiled(env, envs, slots, **settings):
     return buffer.init, jax.jit(buffer.add), draw
 
 
-def draw(history, env=Tagged(), slots=SLOTS, **settings):  # noqa: B008
+def draw(history, env=Tagged(), slots=SLOTS, moves_so_far=0, **settings):  # noqa: B008
     settings = {"her_share": 1.0, "moved_share": 0.0, **settings}
     envs, steps = history.step.shape
     init, add, batches = compiled(env, envs, slots, **settings)
     state = init(history)
+    if moves_so_far:
+        state = state._replace(moves=state.moves._replace(total=state.moves.total + moves_so_far))
     for start in range(0, steps, ROLLOUT):
         state = add(state, jax.tree.map(lambda x, at=start: x[:, at : at + ROLLOUT], history))
     return jax.tree.map(np.concatenate, jax.device_get(batches(state)))
@@ -185,6 +187,9 @@ class Shelf(Tagged):
         return Verdict(success - 1.0, jnp.array(False), success)
 
 
+SHELF = Shelf()
+
+
 def shelf_history(paths):
     """An episode for each path of the achieved goal, with goals at 1."""
     history = tagged_rollouts([[5]] * len(paths), 8)
@@ -204,7 +209,7 @@ NUDGED, CARRIED, FALLEN = [0, 0, 0, 0.3, 0.3, 0.3], [0, 0, 0, 0.3, 0.6, 0.9], [0
 
 def test_sampling_favours_steps_that_lead_up_to_a_move_among_the_goals():
     history = shelf_history([STILL, JITTER, NUDGED, CARRIED, FALLEN])
-    batch = draw(history, Shelf(), moved_share=0.8)
+    batch = draw(history, SHELF, moved_share=0.8)
     expected = {0: 0.04, 1: 0.04, 2: 0.04 + 0.2, 3: 0.04 + 0.6, 4: 0.04}
     assert frequencies(batch.action[:, 0]) == pytest.approx(expected, abs=0.02)
     assert np.mean(batch.step[batch.action[:, 0] == 2] > 2) < 0.1
@@ -212,8 +217,35 @@ def test_sampling_favours_steps_that_lead_up_to_a_move_among_the_goals():
 
 @pytest.mark.parametrize(("paths", "share"), [([STILL] * 5, 0.8), ([STILL] * 4 + [CARRIED], 0.0)])
 def test_sampling_is_uniform_when_nothing_moved_or_the_rule_is_off(paths, share):
-    batch = draw(shelf_history(paths), Shelf(), moved_share=share)
+    batch = draw(shelf_history(paths), SHELF, moved_share=share)
     assert frequencies(batch.action[:, 0]) == pytest.approx(dict.fromkeys(range(5), 0.2), abs=0.02)
+
+
+@given(
+    episodes=st.lists(episode_lengths.map(lambda rest: [2, *rest]), min_size=ENVS, max_size=ENVS),
+    rollouts=st.integers(1, 3 * SLOTS // ROLLOUT + 3),
+    seed=st.integers(0, 1000),
+)
+def test_lead_ups_match_a_plain_model_through_wraps_and_overflow(episodes, rollouts, seed):
+    history = tagged_rollouts(episodes, rollouts * ROLLOUT)
+    moves = np.random.default_rng(seed).random(history.step.shape) < 0.3
+    moves[0, 1] = True
+    zeros, ones = (np.full((*moves.shape, 1), value, np.float32) for value in (0, 1))
+    history = history._replace(
+        obs={ACHIEVED: zeros, DESIRED: ones},
+        next_obs={ACHIEVED: np.float32(0.5 * moves[..., None]), DESIRED: ones},
+    )
+    intact, lead_ups = set(), set()
+    for env in range(ENVS):
+        kept, finished = ~history.diverged[env], set(history.action[env][history.done[env], 1])
+        stored = list(zip(history.action[env][kept], moves[env][kept], strict=True))
+        for (_, episode, t), moved in stored[-(SLOTS - HORIZON + 1) :]:
+            if episode in finished:
+                intact.add((env, episode, t))
+                lead_ups |= {(env, episode, earlier) for earlier in range(int(t) + 1) if moved}
+
+    batch = draw(history, SHELF, moved_share=1.0, moves_so_far=2**31 - 3)
+    assert {tuple(tag) for tag in batch.action} == (lead_ups or intact)
 
 
 def test_a_buffer_too_small_for_a_round_of_episodes_is_refused():

@@ -10,7 +10,8 @@ from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
 from jaxpar.core.types import Transition, select
-from jaxpar.replay import hindsight, movement
+from jaxpar.replay import hindsight
+from jaxpar.replay.movement import Moves
 from jaxpar.replay.ring import Ring
 
 
@@ -29,7 +30,7 @@ class ReplaySettings:
 
 class BufferState(NamedTuple):
     ring: Ring
-    region: movement.Region | None
+    moves: Moves | None
 
 
 class ReplayBuffer:
@@ -54,11 +55,14 @@ class ReplayBuffer:
 
     def init(self, rollout: Transition) -> BufferState:
         favours_moves = self.goal_env and self.settings.moved_share > 0
-        region = movement.Region.create(rollout) if favours_moves else None
-        return BufferState(Ring.create(rollout, self.slots_per_env), region)
+        ring = Ring.create(rollout, self.slots_per_env)
+        return BufferState(ring, Moves.create(ring, rollout) if favours_moves else None)
 
     def add(self, state: BufferState, rollout: Transition) -> BufferState:
-        return BufferState(state.ring.add(rollout), state.region and state.region.grow(rollout))
+        ring, moves = state
+        if moves and self.goal_env:
+            moves = moves.add(self.goal_env, ring, rollout)
+        return BufferState(ring.add(rollout), moves)
 
     def batches(self, state: BufferState, key: jax.Array, count: int, size: int) -> Transition:
         drawn = self._draw(state, key, count * size)
@@ -71,9 +75,8 @@ class ReplayBuffer:
         uniform_key, moved_key, coin_key, goal_key = jax.random.split(key, 4)
         span = ring.whole_episodes(self.horizon)
         slots = span.draw(uniform_key, count)
-        if state.region is not None:
-            marks = movement.moved(self.goal_env, state.region, ring.data)
-            lead_ups, any_moved = movement.draw_lead_ups(ring, span, marks, moved_key, count)
+        if state.moves:
+            lead_ups, any_moved = state.moves.draw_lead_ups(ring, span, moved_key, count)
             share = jnp.where(any_moved, settings.moved_share, 0.0)
             slots = select(jax.random.bernoulli(coin_key, share, (count,)), lead_ups, slots)
         return hindsight.relabel(

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, Transition
-from jaxpar.replay.ring import Ring, Slots, Span, draw_by_weight
+from jaxpar.replay.ring import Ring, Slots, Span, count_before, draw_by_weight, write
 
 MIN_MOVE = 0.01  # of the region's diagonal, in one step
 
@@ -53,14 +53,47 @@ def moved(env: GoalEnv, region: Region, steps: Transition) -> jax.Array:
     return jax.vmap(jax.vmap(one))(steps)
 
 
-def draw_lead_ups(
-    ring: Ring, span: Span, marks: jax.Array, key: jax.Array, count: int
-) -> tuple[Slots, jax.Array]:
-    """Slots at or before a marked step of their episode, and whether any step is marked."""
-    mark_key, time_key = jax.random.split(key)
-    marks &= span.mask(ring.capacity)
-    index, _ = draw_by_weight(mark_key, marks.ravel(), count)
-    marked = Slots(*jnp.divmod(index, ring.capacity))
-    start, _ = ring.episode_of(marked)
-    time = jax.random.randint(time_key, (count,), start, marked.time + 1)
-    return Slots(marked.env, time), marks.any()
+class Moves(NamedTuple):
+    """Running counts of moves beside a ring, so that a draw's cost does not follow its capacity.
+
+    The counts may overflow: only their differences are used.
+    """
+
+    region: Region
+    before: jax.Array
+    """As `[env, capacity]`: how many moves the env had made before the step in that slot."""
+    total: jax.Array
+
+    @classmethod
+    def create(cls, ring: Ring, rollout: Transition) -> "Moves":
+        return cls(Region.create(rollout), jnp.zeros_like(ring.lengths), jnp.zeros_like(ring.head))
+
+    def add(self, env: GoalEnv, ring: Ring, rollout: Transition) -> "Moves":
+        """Count the moves of a rollout that is about to be added to `ring`."""
+        region, kept = self.region.grow(rollout), ~rollout.diverged
+        marks = kept & moved(env, region, rollout)
+        counts = self.total[:, None] + count_before(marks)
+        before = write(self.before, kept, ring.next_times(kept), counts)
+        return Moves(region, before, self.total + marks.sum(axis=1))
+
+    def draw_lead_ups(
+        self, ring: Ring, span: Span, key: jax.Array, count: int
+    ) -> tuple[Slots, jax.Array]:
+        """Slots at or before a move of their episode, and whether `span` holds any move."""
+        move_key, time_key = jax.random.split(key)
+        envs, end = jnp.arange(ring.head.size), span.start + span.size
+        first = ring.read(self.before, Slots(envs, span.start))
+        last = jnp.where(end == ring.head, self.total, ring.read(self.before, Slots(envs, end)))
+        env, nth = draw_by_weight(move_key, last - first, count)
+        base, end = first[env], end[env]
+
+        def bisect(time: jax.Array, stride: jax.Array) -> tuple[jax.Array, None]:
+            later = time + stride
+            passed = ring.read(self.before, Slots(env, later)) - base
+            return jnp.where((later < end) & (passed <= nth), later, time), None
+
+        strides = 2 ** jnp.arange(ring.capacity.bit_length())[::-1]
+        move_time, _ = jax.lax.scan(bisect, span.start[env], strides)
+        start, _ = ring.episode_of(Slots(env, move_time))
+        time = jax.random.randint(time_key, (count,), start, move_time + 1)
+        return Slots(env, time), (last != first).any()

@@ -41,16 +41,8 @@ class Ring(NamedTuple):
 
     def add(self, rollout: Transition) -> "Ring":
         kept = ~rollout.diverged
-        env = jnp.arange(kept.shape[0])[:, None]
-        time = self.head[:, None] + jnp.cumsum(kept, axis=1) - kept
-
-        def write(ring: jax.Array, where: jax.Array, time: jax.Array, new: jax.Array) -> jax.Array:
-            nowhere = self.capacity
-            return ring.at[env, jnp.where(where, time % self.capacity, nowhere)].set(
-                new, mode="drop"
-            )
-
-        data = jax.tree.map(lambda ring, new: write(ring, kept, time, new), self.data, rollout)
+        time = self.next_times(kept)
+        data = write(self.data, kept, time, rollout)
         # An episode that diverges ends at the step before.
         length = rollout.step + kept
         lengths = write(self.lengths, rollout.done & (length > 0), time - rollout.step, length)
@@ -62,6 +54,10 @@ class Ring(NamedTuple):
             size=jnp.minimum(self.size + added, self.capacity),
             unfinished=jnp.where(rollout.done[:, -1], 0, length[:, -1]),
         )
+
+    def next_times(self, kept: jax.Array) -> jax.Array:
+        """Where `add` puts each of the `[env, time]` steps that `kept` marks."""
+        return self.head[:, None] + count_before(kept)
 
     def read(self, arrays: PyTree, slots: Slots) -> PyTree:
         """The values at `slots` of some `[env, capacity]` arrays. Times wrap around."""
@@ -87,13 +83,26 @@ class Span(NamedTuple):
     start: jax.Array
     size: jax.Array
 
-    def mask(self, capacity: int) -> jax.Array:
-        return (jnp.arange(capacity) - self.start[:, None]) % capacity < self.size[:, None]
-
     def draw(self, key: jax.Array, count: int) -> Slots:
         """Slots drawn uniformly from all envs' runs together."""
         env, offset = draw_by_weight(key, self.size, count)
         return Slots(env, self.start[env] + offset)
+
+
+def write(arrays: PyTree, where: jax.Array, time: jax.Array, new: PyTree) -> PyTree:
+    """Some `[env, capacity]` arrays with the `[env, time]` values that `where` marks put in."""
+
+    def write_one(array: jax.Array, new: jax.Array) -> jax.Array:
+        envs, capacity = array.shape[:2]
+        slot = jnp.where(where, time % capacity, capacity)  # Past the end, a value is dropped.
+        return array.at[jnp.arange(envs)[:, None], slot].set(new, mode="drop")
+
+    return jax.tree.map(write_one, arrays, new)
+
+
+def count_before(marks: jax.Array) -> jax.Array:
+    """At each of some `[env, time]` steps, how many earlier ones are marked."""
+    return jnp.cumsum(marks, axis=1) - marks
 
 
 def draw_by_weight(key: jax.Array, weights: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
