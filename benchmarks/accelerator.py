@@ -34,6 +34,7 @@ def check(small: bool) -> Report:
 def collect(num_envs: int) -> Report:
     """The trainer's own epoch without its updates: policy, physics, resets and storage."""
     import jaxpar
+    from jaxpar.engine.tally import means
     from jaxpar.runs.plan import make_plan
 
     sizes: Report = {"num_envs": num_envs, "batch_size": num_envs, "replay_ratio": 1}
@@ -50,9 +51,10 @@ def collect(num_envs: int) -> Report:
     compile_s, speeds = time.perf_counter() - started, []
     for _ in range(3):
         started = time.perf_counter()
-        (metrics,) = plan.trainer.train(1)
+        (counted,) = plan.trainer.train(1)
         speeds.append(round(plan.iteration_steps / (time.perf_counter() - started)))
-    return {"compile_s": compile_s, "steps_per_s": speeds, "diverged": metrics["train/diverged"]}
+    diverged = means(counted)["train/diverged"]
+    return {"compile_s": compile_s, "steps_per_s": speeds, "diverged": diverged}
 
 
 def train(small: bool) -> Report:

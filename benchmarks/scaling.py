@@ -46,9 +46,11 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
 
     program, devices, shared = trainer.program, trainer.devices, trainer.shared
     collect = spread(program.collect, devices, ("shared", "local"), "local")
-    learn = spread(program.learn, devices, ("shared", "local", "local"), "local", donate=(1,))
+    learn = spread(
+        program.learn, devices, ("shared", "local", "local", "local"), "local", donate=(1,)
+    )
     actors, replay = trainer.local
-    rollout = collect(shared, actors)[1]
+    collected = collect(shared, actors)[1:]
 
     def half() -> float:
         nonlocal actors, replay
@@ -56,7 +58,7 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
             if part == "collect":
                 actors = jax.block_until_ready(collect(shared, actors))[0]
             else:
-                replay = jax.block_until_ready(learn(shared, replay, rollout))[1]
+                replay = jax.block_until_ready(learn(shared, replay, *collected))[1]
         return count
 
     return half

@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxpar.core.errors import JaxparError
+    from jaxpar.core.errors import Interrupted, JaxparError
     from jaxpar.engine.hosts import Hosts
     from jaxpar.envs import make
     from jaxpar.runs.config import Config
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from jaxpar.runs.loading import load_config
     from jaxpar.runs.policy import load_policy
     from jaxpar.runs.scoring import evaluate
-    from jaxpar.runs.training import Watcher, train
+    from jaxpar.runs.training import resume, train
+    from jaxpar.runs.watcher import Watcher
 
 __all__ = [
     "Config",
     "Hosts",
+    "Interrupted",
     "JaxparError",
     "Run",
     "Watcher",
@@ -27,19 +29,22 @@ __all__ = [
     "load_config",
     "load_policy",
     "make",
+    "resume",
     "train",
 ]
 
 _HOMES = {
     "Config": "runs.config",
     "Hosts": "engine.hosts",
+    "Interrupted": "core.errors",
     "JaxparError": "core.errors",
     "Run": "runs.folder",
-    "Watcher": "runs.training",
+    "Watcher": "runs.watcher",
     "evaluate": "runs.scoring",
     "load_config": "runs.loading",
     "load_policy": "runs.policy",
     "make": "envs",
+    "resume": "runs.training",
     "train": "runs.training",
 }
 

@@ -1,32 +1,40 @@
-"""Start `jaxpar train` as several processes on this machine, joined over loopback.
+"""Start `jaxpar train` or `jaxpar resume` as several processes, joined over loopback.
 
-Options other than --processes go to each process. With GPUs, each process gets one.
+For example: python -m scripts.launch_local --processes 2 train fetch-push. Each process gets one
+device unless --devices gives another total.
 """
 
 import argparse
 import os
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
 
 
-def commands(processes: int, options: Sequence[str]) -> list[list[str]]:
+def arguments_of_each(processes: int, command: str, options: Sequence[str]) -> list[list[str]]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         coordinator = f"127.0.0.1:{probe.getsockname()[1]}"
-    command = [sys.executable, "-m", "jaxpar", "train", "--devices", str(processes), *options]
-    command += ["--coordinator", coordinator, "--processes", str(processes)]
-    return [[*command, "--process-id", str(index)] for index in range(processes)]
+    common = [command, "--devices", str(processes), *options]
+    common += ["--coordinator", coordinator, "--processes", str(processes)]
+    return [[*common, "--process-id", str(index)] for index in range(processes)]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--processes", type=int, default=2, metavar="N")
+    parser.add_argument("command", choices=("train", "resume"))
     args, options = parser.parse_known_args()
     children = [
-        subprocess.Popen(command, env=os.environ | {"JAX_LOCAL_DEVICE_IDS": str(index)})
-        for index, command in enumerate(commands(args.processes, options))
+        subprocess.Popen(
+            [sys.executable, "-m", "jaxpar", *arguments],
+            env=os.environ | {"JAX_LOCAL_DEVICE_IDS": str(index)},
+        )
+        for index, arguments in enumerate(arguments_of_each(args.processes, args.command, options))
     ]
+    for number in (signal.SIGINT, signal.SIGTERM):  # One process that hears stops them all.
+        signal.signal(number, lambda number, _: children[0].send_signal(number))
     statuses = [child.wait() for child in children]
     return int(any(statuses))
 

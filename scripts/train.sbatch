@@ -1,9 +1,18 @@
 #!/usr/bin/env bash
-# One run over two Slurm nodes: sbatch scripts/train.sbatch fetch-pick-and-place --out runs/pick
+# One run over two Slurm nodes: sbatch scripts/train.sbatch runs/pick fetch-pick-and-place
+# Submitted again, or requeued after preemption, it resumes. All nodes must see the run folder.
 # JAX gives each task one GPU, so ask for as many tasks as GPUs.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=4
 #SBATCH --gpus-per-node=4
 #SBATCH --time=00:30:00
+#SBATCH --signal=TERM@60
+#SBATCH --requeue
 
-srun --kill-on-bad-exit=1 jaxpar train "$@" --detect-cluster
+run=$1
+shift
+if [[ -e $run/run.json ]]; then
+    srun jaxpar resume "$run" --detect-cluster
+else
+    srun jaxpar train "$@" --out "$run" --detect-cluster
+fi

@@ -1,11 +1,12 @@
 import os
+from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
 
-from jaxpar.core.registry import Entry
 from jaxpar.envs import TASKS
+from tests.with_probes import PROBES
 
 # Compiling is most of the suite's time. The slow suite's timed runs drop this again.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
@@ -13,8 +14,6 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("quick")
-
-PROBES = ("Treadmill", "Point", "Slider", "Faulty")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,6 +31,7 @@ def private_compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def probe_tasks():
     with pytest.MonkeyPatch.context() as patch:
-        for name in PROBES:
-            patch.setitem(TASKS, name.lower(), Entry(f"tests.probes:{name}", "a probe"))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        for name, entry in PROBES.items():
+            patch.setitem(TASKS, name, entry)
         yield

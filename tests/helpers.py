@@ -1,11 +1,19 @@
+import contextlib
+import os
+import subprocess
+import time
+
 import jax
 import numpy as np
 
 import jaxpar
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.engine.seeds import unstack
+from jaxpar.runs import config_files
+from jaxpar.runs.config import flatten
 from jaxpar.runs.plan import make_plan
 from tests.probes import SMALL
+from tests.with_probes import PROGRAM
 
 
 def small_config(task, **overrides):
@@ -36,3 +44,32 @@ def local_of(trainer, seed=0):
 
 def without_times(run):
     return [{k: v for k, v in line.items() if not k.endswith("_s")} for line in run.metrics]
+
+
+def config_file(folder, config):
+    (folder / "small.toml").write_text(config_files.to_toml(flatten(config)))
+    return str(folder / "small.toml")
+
+
+def contents(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in paths}
+
+
+@contextlib.contextmanager
+def running(*arguments, env=None):
+    """A `jaxpar` process that does not outlive the block."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*PROGRAM, *arguments], env=os.environ | (env or {}), **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -82,6 +82,10 @@ class Point(GoalEnv):
         return Verdict(reward, success, success)
 
 
+class Wide(Point):
+    action_space = spaces.Box(-3, 5, (1,))
+
+
 SLIDER_XML = """
 <mujoco>
   <option timestep="0.02"/>

@@ -56,18 +56,19 @@ def test_merged_statistics_equal_numpys_on_the_joined_data(devices):
     merged = on_devices(merge, devices, Normalizer.create(3), (values.swapaxes(0, 1), keep.T))
     for device in range(devices):
         normalizer = jax.tree.map(lambda x, device=device: x[device], merged)
-        assert normalizer.count == keep.sum()
+        assert normalizer.rows.tolist() == [0, keep.sum()]
         np.testing.assert_allclose(normalizer.mean, values[keep].mean(axis=0), rtol=1e-5)
         np.testing.assert_allclose(normalizer.variance, values[keep].var(axis=0), rtol=1e-4)
         assert normalizer(values[0])[:, 2].tolist() == [0] * 40
 
 
-def test_the_normalizer_counts_past_two_to_the_31():
-    old = Normalizer(jnp.float32(2**31 - 1024), jnp.zeros(1), jnp.ones(1))
-    rows = (np.full((4096, 1), 1000, np.float32), np.ones(4096, bool))
+@pytest.mark.parametrize("limit", [2**31, 2**32, 2**40])
+def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
+    old = Normalizer(np.uint32(divmod(limit - 2, 2**32)), jnp.zeros(1), jnp.ones(1))
+    rows = (np.full((5, 1), 1000, np.float32), np.ones(5, bool))
     new = on_devices(lambda normalizer, rows: normalizer.update(*rows), 1, old, rows)
-    assert new.count[0] == 2**31 + 3072
-    assert new.mean[0, 0] == pytest.approx(1000 * 4096 / 2**31, rel=1e-4)
+    assert tuple(new.rows[0]) == divmod(limit + 3, 2**32)
+    assert new.mean[0, 0] == pytest.approx(1000 * 5 / limit, rel=1e-4)
 
 
 def values_by_step(trainer, steps):

@@ -1,11 +1,9 @@
 """Real processes, on loopback only."""
 
 import contextlib
-import os
-import subprocess
-import sys
+import shutil
+import signal
 import time
-from pathlib import Path
 
 import chex
 import jax
@@ -14,43 +12,21 @@ import pytest
 
 import jaxpar
 from jaxpar import Hosts, JaxparError
-from jaxpar.runs import config_files
-from jaxpar.runs.config import flatten
-from scripts.launch_local import commands
-from tests.helpers import small_config, without_times
-
-WITH_PROBES = """
-import sys
-from jaxpar.cli.main import main
-from jaxpar.core.registry import Entry
-from jaxpar.envs import TASKS
-TASKS["slider"] = Entry("tests.probes:Slider", "")
-sys.exit(main())
-"""
+from jaxpar.runs.checkpoints import Checkpoints
+from scripts.launch_local import arguments_of_each
+from tests.helpers import config_file, running, small_config, wait_until, without_times
 
 
 @pytest.fixture
 def launch(tmp_path):
-    """Gives the commands of two processes, and a function that starts one."""
-    config = tmp_path / "small.toml"
-    config.write_text(config_files.to_toml(flatten(small_config("slider"))))
-
+    """Gives the arguments of two processes, and a function that starts one."""
+    options = [config_file(tmp_path, small_config("slider")), "--out", str(tmp_path / "run")]
     with contextlib.ExitStack() as stack:
 
-        def start(command, *more, env=None):
-            process = subprocess.Popen(
-                [sys.executable, "-c", WITH_PROBES, *command[3:], *more],
-                cwd=Path(__file__).parents[1],
-                env=os.environ | (env or {}),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            return process
+        def start(arguments, *more, env=None):
+            return stack.enter_context(running(*arguments, *more, env=env))
 
-        yield commands(2, [str(config), "--out", str(tmp_path / "run")]), start
+        yield arguments_of_each(2, "train", options), start
 
 
 def last_words(process, seconds=90):
@@ -93,21 +69,43 @@ def test_two_processes_equal_one_with_the_same_devices(launch, tmp_path, setting
         chex.assert_trees_all_close(*params, atol=1e-5)
 
 
-@pytest.mark.parametrize(("victim", "logged"), [(0, 1000), (1, 1000), (0, 0)])
+@pytest.mark.parametrize(
+    ("victim", "logged"),
+    [(1, 1000), *(pytest.param(0, size, marks=pytest.mark.slow) for size in (1000, None))],
+)
 def test_killing_one_process_ends_the_other(launch, tmp_path, victim, logged):
     """While training, or before anything is logged, when it is compiling."""
     pair, start = launch
     processes = [start(command, "--total-steps=1e9", "--host-timeout=30") for command in pair]
-    metrics, deadline = tmp_path / "run/metrics.jsonl", time.monotonic() + 120
-    while not (metrics.exists() and metrics.stat().st_size >= logged):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    awaited = tmp_path / "run" / ("metrics.jsonl" if logged else "run.json")
+    wait_until(lambda: awaited.exists() and awaited.stat().st_size > (logged or 0), processes[0])
     port = int(pair[0][pair[0].index("--coordinator") + 1].split(":")[1])
     sockets = psutil.Process(processes[0].pid).net_connections()
     bound = {each.laddr.ip for each in sockets if each.laddr.port == port}
     assert {ip.removeprefix("::ffff:") for ip in bound} == {"127.0.0.1"}
     processes[victim].kill()
     assert "another task died" in last_words(processes[1 - victim], 40)
+
+
+def test_a_signal_to_one_process_saves_both_and_the_run_goes_on_in_any_layout(launch, tmp_path):
+    (pair, start), run = launch, jaxpar.Run(tmp_path / "run")
+    processes = [start(each, "--total-steps=1e9", "--eval-every=1e5") for each in pair]
+    wait_until((run.path / "run.json").exists, processes[0])
+    wait_until(lambda: run.metrics, processes[0])
+    time.sleep(0.2)
+    processes[1].send_signal(signal.SIGTERM)
+    assert all("and saved at step" in last_words(each, 20) for each in processes)
+    step = Checkpoints(run).steps()[-1]
+    shards = {path.name for path in Checkpoints(run).open(step).folder.iterdir()}
+    assert shards == {"shared.npz", "local-0.npz", "local-1.npz"}
+
+    in_one = jaxpar.resume(shutil.copytree(run, tmp_path / "one"), total_steps=step + 160)
+    options = [str(run.path), f"--total-steps={step + 160}"]
+    processes = [start(each) for each in arguments_of_each(2, "resume", options)]
+    assert [each.wait(120) for each in processes] == [0, 0], processes[0].communicate()
+    params = [jaxpar.load_policy(each, "latest").params for each in (run, in_one)]
+    chex.assert_trees_all_close(*params, atol=1e-5)
+    assert without_times(run)[-1] == pytest.approx(without_times(in_one)[-1], abs=1e-5)
 
 
 @pytest.mark.parametrize("lonely", [0, 1])

@@ -24,14 +24,14 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     program, learners = overlapped.program, overlapped.learners
     collect = spread(program.collect, learners, ("shared", "local"), "local")
     learn = spread(
-        program.learn, learners, ("shared", "local", "local"), ("shared", "local", "local")
+        program.learn, learners, ("shared", "local", "local", "local"), ("shared", "local", "local")
     )
     shared, (actors, replay) = jax.device_get((overlapped.shared, overlapped.local))
-    waiting = jax.device_get(overlapped.pending[0])
+    waiting = jax.device_get(overlapped.pending)
     for _ in range(4):
-        actors, rollout, _ = jax.device_get(collect(shared, actors))
-        shared, replay, _ = jax.device_get(learn(shared, replay, waiting))
-        waiting = rollout
+        actors, *collected = jax.device_get(collect(shared, actors))
+        shared, replay, _ = jax.device_get(learn(shared, replay, *waiting))
+        waiting = collected
 
     overlapped.train(1)
     overlapped.train(3)
@@ -39,12 +39,12 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     chex.assert_trees_all_equal(tuple(jax.device_get(overlapped.local)), (actors, replay))
     learner = shared_of(overlapped).learner
     assert learner.critics.optimizer[0].count == plan.updates_after(4) == 30
-    assert learner.normalizer.count == local_of(overlapped).replay.ring.size.sum() == 3 * 80
+    assert learner.normalizer.rows[1] == local_of(overlapped).replay.ring.size.sum() == 3 * 80
 
 
 def test_one_device_gives_the_same_result_as_two():
     one, two = (started("slider", devices=devices, overlap=True) for devices in (1, 2))
-    assert one.train(4) == two.train(4)
+    chex.assert_trees_all_equal(one.train(4), two.train(4))
     chex.assert_trees_all_equal(shared_of(one), shared_of(two))
 
 

@@ -15,6 +15,7 @@ from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.td3 import TD3
 from jaxpar.core.types import DESIRED, Transition
 from jaxpar.engine.program import Program
+from jaxpar.engine.tally import means
 from jaxpar.runs.plan import make_plan
 from tests.helpers import local_of, on_devices, shared_of, small_config, started
 from tests.probes import Treadmill
@@ -119,7 +120,7 @@ def test_no_update_runs_before_an_episode_has_finished():
     plan = make_plan(small_config("point", rollout_steps=4))
     plan.trainer.start()
     for iterations in range(1, 5):
-        (metrics,) = plan.trainer.train(1)
+        metrics = means(*plan.trainer.train(1))
         made = shared_of(plan.trainer).learner.critics.optimizer[0].count
         assert made == plan.updates_after(iterations) == {3: 4, 4: 8}.get(iterations, 0)
         assert ("learn/critic_loss" in metrics) == (made > 0)
@@ -138,17 +139,17 @@ def test_the_normalizer_sees_each_collected_step_once_and_replay_stays_raw():
     trainer.train(2)
     trainer.evaluate()
     normalizer = shared_of(trainer).learner.normalizer
-    assert (normalizer.count, normalizer.mean[0]) == (160, 4.5)
+    assert (normalizer.rows[1], normalizer.mean[0]) == (160, 4.5)
     assert local_of(trainer).replay.ring.data.obs[0, :20, 0].tolist() == [*range(10)] * 2
 
 
 def test_diverged_steps_are_counted_and_reach_nothing():
     trainer = started("faulty", devices=2)
-    (metrics,) = trainer.train(3)
+    metrics = means(*trainer.train(3))
     learner, ring = shared_of(trainer).learner, local_of(trainer).replay.ring
     kept = round(240 * (1 - metrics["train/diverged"]))
     assert kept < 240
-    assert ring.size.sum() == learner.normalizer.count == kept
+    assert ring.size.sum() == learner.normalizer.rows[1] == kept
     assert metrics["train/return"] == -10
     chex.assert_tree_all_finite((learner.actor, learner.critics, learner.normalizer, ring))
 
@@ -171,7 +172,7 @@ def test_the_epoch_is_traced_once_and_updates_replay_in_place(monkeypatch):
 
 def lowered(trainer, platform):
     exported = jax.export.export(jax.jit(trainer.epoch), platforms=[platform])
-    return exported(*trainer.state_shapes(), np.int32(1)).mlir_module()
+    return exported(*trainer.state_shapes, np.int32(1)).mlir_module()
 
 
 def test_the_mjx_epoch_lowers_for_accelerators_with_no_host_callback():

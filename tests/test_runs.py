@@ -12,7 +12,8 @@ from jaxpar import JaxparError
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION
 from jaxpar.engine.seeds import unstack
 from jaxpar.engine.trainer import Trainer
-from tests.helpers import small_config, without_times
+from jaxpar.runs.checkpoints import Checkpoints
+from tests.helpers import contents, small_config, without_times
 from tests.probes import Point
 
 
@@ -88,10 +89,10 @@ def test_a_policy_takes_raw_observations_single_or_batched(run):
 
 
 def test_nothing_is_overwritten(run, tmp_path):
-    before = {path: path.read_bytes() for path in run.path.iterdir()}
+    before = contents(run.path)
     with pytest.raises(JaxparError, match="already holds a run"):
         jaxpar.train(run.config, run.path)
-    assert {path: path.read_bytes() for path in run.path.iterdir()} == before
+    assert contents(run.path) == before
     (tmp_path / "config.toml").write_text("mine")
     with pytest.raises(JaxparError, match="not an empty folder"):
         jaxpar.train(run.config, tmp_path)
@@ -125,6 +126,7 @@ def test_a_high_divergence_rate_stops_the_run(tmp_path):
 
 def test_a_diverged_learner_stops_the_run_and_spoils_no_policy(run, tmp_path):
     with pytest.raises(JaxparError, match=r"learning diverged.*agent\.lr"):
-        jaxpar.train(run.config, tmp_path, agent={"lr": 1e30})
+        jaxpar.train(run.config, tmp_path, agent={"lr": 1e30}, checkpoint_seconds=0)
     obs = Point.observation_space.sample()
     assert np.isfinite(jaxpar.load_policy(tmp_path, "latest")(obs)).all()
+    assert Checkpoints(jaxpar.Run(tmp_path)).steps() == [0]

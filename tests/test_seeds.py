@@ -11,11 +11,17 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.engine.program import Program
-from jaxpar.runs import config_files
-from jaxpar.runs.config import flatten
 from jaxpar.runs.group import across_seeds
 from jaxpar.runs.plan import make_plan
-from tests.helpers import local_of, shared_of, small_config, started, without_times
+from tests.helpers import (
+    config_file,
+    contents,
+    local_of,
+    shared_of,
+    small_config,
+    started,
+    without_times,
+)
 
 
 @pytest.mark.parametrize(("physics", "devices"), [("native", 1), ("mjx", 2)])
@@ -33,7 +39,7 @@ def test_each_seed_matches_its_run_alone(physics, devices):
 def test_branches_stay_branches_under_the_seed_axis():
     def branches(seeds):
         trainer = make_plan(small_config("point", seeds=seeds)).trainer
-        jaxpr = jax.make_jaxpr(trainer.epoch)(*trainer.state_shapes(), np.int32(1))
+        jaxpr = jax.make_jaxpr(trainer.epoch)(*trainer.state_shapes, np.int32(1))
         return str(jaxpr).count(" cond[")
 
     assert branches(2) == branches(1) == 3
@@ -69,6 +75,11 @@ def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
         assert without_times(beside_nans) == without_times(clean)
         params = [jaxpar.load_policy(each, "latest").params for each in (beside_nans, clean)]
         chex.assert_trees_all_equal(*params)
+    failed = contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints")
+    with pytest.raises(JaxparError, match=r"agent.lr=1e\+30/seed-0: learning diverged"):
+        jaxpar.resume(tmp_path, total_steps=320)
+    assert beside_nans.metrics[-1]["env_steps"] == 320
+    assert contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints") == failed
 
 
 def test_quartiles_are_taken_over_the_seeds_of_each_setting():
@@ -79,10 +90,9 @@ def test_quartiles_are_taken_over_the_seeds_of_each_setting():
 
 
 def test_the_command_line_reports_median_and_quartiles(tmp_path, capsys):
-    config, out = tmp_path / "small.toml", str(tmp_path / "run")
-    config.write_text(config_files.to_toml(flatten(small_config("point", devices=2))))
+    config, out = config_file(tmp_path, small_config("point", devices=2)), str(tmp_path / "run")
     flags = ["--seeds", "2", "--sweep", "agent.lr=1e-3,1e-2", "--out", out]
-    assert main(["train", str(config), *flags]) == 0
+    assert main(["train", config, *flags]) == 0
     folder, _, _, last_row = capsys.readouterr().out.splitlines()
     finals = [member.metrics[-1]["eval/return"] for member in jaxpar.Run.open(out).members.values()]
     low, median, high = np.percentile(finals[2:], [25, 50, 75])

@@ -42,11 +42,13 @@ class Explorer(NamedTuple):
 
 @hyperparameters
 class DDPG(Agent):
-    hidden: tuple[int, ...] = setting((128, 128, 128), "layer widths of each network", at_least=1)
+    hidden: tuple[int, ...] = setting(
+        (128, 128, 128), "layer widths of each network", at_least=1, at_most=2**16
+    )
     lr: float = setting(1e-3, "Adam's step size", above=0)
     gamma: float = setting(0.96, "discount", at_least=0, below=1)
     tau: float = setting(0.05, "step of a target network towards its own", above=0, at_most=1)
-    actor_every: int = setting(2, "critic updates for each actor update", at_least=1)
+    actor_every: int = setting(2, "critic updates for each actor update", at_least=1, below=2**31)
     action_penalty: float = setting(0.3, "cost of the mean squared action", at_least=0)
     noise: float = setting(0.4, "mean exploration noise, with actions in [-1, 1]", at_least=0)
     noise_spread: float = setting(
@@ -73,7 +75,7 @@ class DDPG(Agent):
             critics=Network(critics, critics, optax.adam(self.lr).init(critics)),
             normalizer=Normalizer.create(inputs.size),
             action_range=jnp.array([box.low, box.high], jnp.float32),
-            reward_range=jnp.array(env.reward_range, jnp.float32),
+            reward_range=jnp.nan_to_num(jnp.array(env.reward_range, jnp.float32)),
             actor_wait=jnp.zeros((), jnp.int32),
         )
 
@@ -146,6 +148,9 @@ class DDPG(Agent):
         """Every critic's value, as `[critic, batch]`, of normalised inputs and actions."""
         joined = jnp.concatenate([inputs, action], axis=-1)
         return jnp.stack([self._apply(params, joined, 1)[..., 0] for params in critics])
+
+    def transferable(self, state: PyTree) -> PyTree:
+        return state._replace(action_range=None, reward_range=None, actor_wait=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         # The slow average acts more steadily than the actor that it follows.

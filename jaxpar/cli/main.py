@@ -3,14 +3,16 @@
 import argparse
 import importlib
 import importlib.metadata
+import os
 import sys
 from collections.abc import Sequence
 
-from jaxpar.core.errors import JaxparError, unknown
+from jaxpar.core.errors import Interrupted, JaxparError, unknown
 
 # Each is a module with `run(parser, arguments)`, imported late because JAX is slow to load.
 COMMANDS = {
     "train": "train an agent from a preset or a config file",
+    "resume": "continue a run from its newest checkpoint, or extend it",
     "eval": "score the policy of a run",
     "list": "show the presets, tasks and agents",
 }
@@ -41,6 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except JaxparError as error:
         print(f"jaxpar: {error}", file=sys.stderr)
         return 1
+    except Interrupted as stop:
+        print(f"jaxpar: {stop}", file=sys.stderr, flush=True)
+        if stop.saved_at is None:
+            os._exit(128 + stop.signal)  # An orderly exit would wait for the work it gave up.
+        return 128 + stop.signal
     except KeyboardInterrupt:
         print("jaxpar: interrupted", file=sys.stderr)
         return 130

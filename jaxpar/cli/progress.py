@@ -1,6 +1,5 @@
-"""What `jaxpar train` shows on stderr: a live bar on a terminal, and plain lines in a log."""
+"""What training shows on stderr: a live bar on a terminal, and plain lines in a log."""
 
-from datetime import timedelta
 from typing import Self
 
 import jax
@@ -10,7 +9,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from jaxpar.runs.folder import Run
 from jaxpar.runs.group import across_seeds
 from jaxpar.runs.plan import Plan
-from jaxpar.runs.training import Watcher
+from jaxpar.runs.watcher import Watcher
 
 
 class Display(Watcher):
@@ -34,10 +33,16 @@ class Display(Watcher):
         if not self._bar.disable:
             self._bar.stop()
 
-    def planned(self, plan: Plan, run: Run) -> None:
+    def noticed(self, message: str) -> None:
+        if jax.process_index() == 0:
+            self._console.print(message)
+
+    def planned(self, plan: Plan, run: Run, env_steps: int) -> None:
         self._console.quiet = jax.process_index() > 0
         self._total = plan.iterations * plan.iteration_steps
-        for name, text in {**plan.summary(), "folder": str(run.path)}.items():
+        self._bar.update(self._task, completed=env_steps)
+        folder = str(run.path) + f", from step {env_steps:,}" * (env_steps > 0)
+        for name, text in {**plan.summary(), "folder": folder}.items():
             self._console.print(f"{name:10} {text}")
         cached = " MJX takes a while the first time, and is then cached."
         self._console.print("Compiling..." + (cached if plan.config.physics == "mjx" else ""))
@@ -56,7 +61,8 @@ class Display(Watcher):
             if score := scores.get(f"eval/{name}"):
                 parts.append(f"{name} {score if len(lines) > 1 else score.median:{spec}}")
         if speed := line.get("steps_per_s"):
-            left = timedelta(seconds=round((self._total - line["env_steps"]) / speed))
+            minutes, seconds = divmod(round((self._total - line["env_steps"]) / speed), 60)
+            left = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
             parts += [f"{speed:,} steps/s" + " each" * (len(lines) > 1), f"{left} left"]
         self._console.print("  ".join(parts))
         self._bar.update(self._task, completed=line["env_steps"])

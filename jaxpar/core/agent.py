@@ -26,7 +26,7 @@ def hyperparameters(cls: AgentClass) -> AgentClass:
 
 
 class Agent(ABC):
-    """Hyperparameters and pure functions. Its `state` is the same on every device."""
+    """Hyperparameters and pure functions. Its `state` is finite, and the same on every device."""
 
     on_policy: ClassVar[bool] = False
     """It can learn only from rollouts of its current policy."""
@@ -55,6 +55,10 @@ class Agent(ABC):
     @abstractmethod
     def update(self, state: PyTree, batch: Transition, key: jax.Array) -> tuple[PyTree, Metrics]:
         """Learn from this device's share of one batch."""
+
+    def transferable(self, state: PyTree) -> PyTree:
+        """`state`, with None for what a run that starts from it should take from its own task."""
+        return state
 
     @abstractmethod
     def policy_params(self, state: PyTree) -> dict[str, Any]:

@@ -19,6 +19,8 @@ class Env(ABC):
     """The time limit, in steps."""
     reward_range: tuple[float, float] = (-math.inf, math.inf)
     """Bounds on one step's reward. Agents keep their value targets within what these allow."""
+    working_bytes: int = 0
+    """Memory that one world needs during a step besides its state, for the estimate at start."""
 
     @abstractmethod
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:

@@ -1,11 +1,26 @@
-"""The error that the command line shows as a message, with no traceback."""
+"""What the command line shows as a message, with no traceback."""
 
 import difflib
+import shlex
+import signal
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class JaxparError(Exception):
     """A mistake or fault that the user can mend. The message names the cause and the remedy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM has stopped a run, which `resume` can continue."""
+
+    def __init__(self, number: int, run: Path, saved_at: int | None = None):
+        saved = "" if saved_at is None else f", and saved at step {saved_at:,}"
+        super().__init__(
+            f"stopped by {signal.Signals(number).name}{saved}. To continue:\n"
+            f"  jaxpar resume {shlex.quote(str(run))}"
+        )
+        self.signal, self.run, self.saved_at = number, run, saved_at
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxparError:

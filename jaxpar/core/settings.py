@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import operator
+import os
 import types
 import typing
 from typing import Any, Literal
@@ -29,14 +30,16 @@ def checked(key: str, value: Any, field: dataclasses.Field) -> Any:
     """`value` as the field's type, or an error that names `key`."""
     try:
         value = _convert(value, field.type)
-    except TypeError:
+    except (TypeError, OverflowError):
         raise JaxparError(f"{key} must be {describe(field.type)}, not {value!r}") from None
     limits = field.metadata["limits"]
     for number in value if isinstance(value, tuple) else (value,):
         if isinstance(number, int | float) and not all(
             _LIMITS[name](number, limit) for name, limit in limits.items()
         ):
-            allowed = " and ".join(f"{n.replace('_', ' ')} {limit}" for n, limit in limits.items())
+            allowed = " and ".join(
+                f"{n.replace('_', ' ')} {limit:,}" for n, limit in limits.items()
+            )
             raise JaxparError(f"{key} must be {allowed}, not {number}")
     return value
 
@@ -56,6 +59,8 @@ def _convert(value: Any, kind: Any) -> Any:
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if origin in (typing.Union, types.UnionType):
         for option in options:
             try:

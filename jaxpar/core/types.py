@@ -70,5 +70,13 @@ def select(mask: jax.Array, on_true: PyTree, on_false: PyTree) -> PyTree:
     return jax.tree.map(where, on_true, on_false)
 
 
+def by_path(tree: PyTree) -> dict[str, Any]:
+    """The leaves of `tree`, in order, under names such as `actor/params/Dense_0/bias`."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="/"): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
 def all_finite(tree: PyTree) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -17,6 +17,7 @@ from jaxpar.engine.seeds import over_seeds
 
 # Small networks gain little from threads, and much from a device for each core.
 AUTO_CPU_DEVICES = 2
+MAX_DEVICES = 256  # in one process
 
 Role: TypeAlias = Literal["shared", "local", "ids", "constant"]
 # Where an array of each role has its device axis and, inside a device, its seed axis.
@@ -37,6 +38,8 @@ def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]
             f"devices is a total, and {count} does not divide by {processes} processes"
         )
     each = count // processes if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
+    if each > MAX_DEVICES:
+        raise JaxparError(f"a process can use at most {MAX_DEVICES} devices, not {each:,}")
     if each > jax.config.jax_num_cpu_devices:
         with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
             jax.config.update("jax_num_cpu_devices", each)

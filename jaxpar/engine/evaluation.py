@@ -13,7 +13,8 @@ from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.types import Metrics, PyTree
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.devices import deal, spread
-from jaxpar.engine.tally import Tally, means, merge, tally
+from jaxpar.engine.seeds import unstack
+from jaxpar.engine.tally import Tally, means, tally
 
 MAX_ENVS = 1024  # at a time, so that memory does not grow with the episodes
 
@@ -33,8 +34,9 @@ class Evaluator:
         self._play = spread(play, devices, ("shared", "shared", "shared", "ids"), "shared")
 
     def __call__(self, agents: Agent, params: PyTree, keys: np.ndarray) -> list[dict[str, float]]:
-        tallies = (jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds)
-        return means(functools.reduce(merge, tallies))
+        tallies = [jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds]
+        rows = jax.tree.map(lambda *rounds: np.stack(rounds, axis=1), *tallies)
+        return [means(own) for own in unstack(rows)]
 
 
 def _play(

@@ -90,6 +90,13 @@ def gather_text(text: str) -> list[str]:
     return [bytes(row).rstrip(b"\0").decode() for row in multihost_utils.process_allgather(padded)]
 
 
+def largest_of_all(*values: float) -> list[float]:
+    """The largest of each value over the processes, so that they all decide alike."""
+    if process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.float32(values)).max(axis=0).tolist()
+
+
 @contextlib.contextmanager
 def failing_together() -> Iterator[None]:
     """An error that any process meets in this block is raised in all of them."""

@@ -3,7 +3,6 @@
 XLA runs independent scans of one program in turn, so the halves are two programs here.
 """
 
-import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,7 +14,7 @@ from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.devices import by_process, copy_to, spread
 from jaxpar.engine.program import Local, Shared
-from jaxpar.engine.tally import Tally, means, merge
+from jaxpar.engine.tally import Tally
 from jaxpar.engine.trainer import Trainer
 
 
@@ -51,11 +50,9 @@ class OverlappedTrainer(Trainer):
         _, replay, _ = self._learn(spare, self.local.replay, *self.pending)
         self.local = jax.block_until_ready(Local(actors, replay))
 
-    def train(self, iterations: int) -> list[dict[str, float]]:
+    def _run(self, iterations: int) -> list[Tally]:
         with ThreadPoolExecutor(max_workers=1) as collector:
-            return means(
-                functools.reduce(merge, [self._iterate(collector) for _ in range(iterations)])
-            )
+            return [self._iterate(collector) for _ in range(iterations)]
 
     def _iterate(self, collector: ThreadPoolExecutor) -> Tally:
         # A program that calls native physics blocks its caller, hence the thread.
@@ -65,11 +62,9 @@ class OverlappedTrainer(Trainer):
         self.shared, replay, counted = self._learn(self.shared, self.local.replay, *self.pending)
         counted = jax.device_get(counted)
         actors, *collected = collecting.result()
-        self.local, self.pending = (
-            Local(actors, replay),
-            copy_to(tuple(collected), self.learners, "local"),
-        )
-        return counted
+        self.local = Local(actors, replay)
+        self.pending = copy_to(tuple(collected), self.learners, "local")
+        return jax.tree.map(lambda x: x[:, None], counted)
 
     def _policy_for_collectors(self) -> Shared:
         return jax.block_until_ready(copy_to(self.shared, self.collectors, "shared"))
@@ -77,5 +72,5 @@ class OverlappedTrainer(Trainer):
     def _learn_and_count(
         self, shared: Shared, replay: PyTree, rollout: Transition, collected: Tally
     ) -> tuple[Shared, PyTree, Tally]:
-        shared, replay, learned = self.program.learn(shared, replay, rollout)
-        return shared, replay, sum_over_devices(collected | learned)
+        shared, replay, counted = self.program.learn(shared, replay, rollout, collected)
+        return shared, replay, sum_over_devices(counted)

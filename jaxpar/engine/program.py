@@ -11,7 +11,9 @@ from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, sum_over_devices
 from jaxpar.core.replay import Replay
 from jaxpar.core.types import Metrics, PyTree, Transition
 from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.tally import Tally, merge, tally
+from jaxpar.engine.tally import Tally, tally
+
+MAX_ITERATIONS = 256  # in one call, which gives back a tally for each
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Program:
         return Actors(worlds, explorers, keys), actions, extras
 
     def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, Tally]:
-        """An `[env, time]` rollout of the exploring policy."""
+        """An `[env, time]` rollout of the exploring policy, and each env's tally."""
 
         def step(actors: Actors, _: None) -> tuple[Actors, tuple[Transition, Metrics]]:
             actors, actions, extras = self.act(shared, actors)
@@ -94,8 +96,7 @@ class Program:
 
         actors, history = jax.lax.scan(step, actors, length=self.sizes.rollout_steps)
         rollout, metrics = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
-        episodes = tally("train", metrics, where=rollout.done & ~rollout.diverged)
-        return actors, rollout, episodes | tally("train", {"diverged": rollout.diverged})
+        return actors, rollout, jax.vmap(_tally_env)(rollout, metrics)
 
     @jax.named_scope("replay")
     def draw(self, stored: PyTree, key: jax.Array) -> Transition:
@@ -114,9 +115,9 @@ class Program:
         return learner, tally("learn", metrics)
 
     def learn(
-        self, shared: Shared, stored: PyTree, rollout: Transition
+        self, shared: Shared, stored: PyTree, rollout: Transition, collected: Tally
     ) -> tuple[Shared, PyTree, Tally]:
-        """Store a rollout and, after the warm-up, make one iteration's updates."""
+        """Store what was collected and, after the warm-up, make one iteration's updates."""
         agent = shared.agent
         key, own_key = jax.random.split(shared.key)
         draw_key, update_key = jax.random.split(
@@ -138,24 +139,31 @@ class Program:
             learner,
             stored,
         )
-        return Shared(agent, learner, key, jnp.maximum(shared.warmup_left - 1, 0)), stored, counted
+        shared = Shared(agent, learner, key, jnp.maximum(shared.warmup_left - 1, 0))
+        return shared, stored, jax.tree.map(jnp.sum, collected) | counted
 
     def iterate(self, shared: Shared, local: Local) -> tuple[Shared, Local, Tally]:
         actors, rollout, collected = self.collect(shared, local.actors)
-        shared, stored, learned = self.learn(shared, local.replay, rollout)
-        return shared, Local(actors, stored), collected | learned
+        shared, stored, counted = self.learn(shared, local.replay, rollout, collected)
+        return shared, Local(actors, stored), counted
 
     def epoch(self, shared: Shared, local: Local, count: jax.Array) -> tuple[Shared, Local, Tally]:
-        """`count` iterations. The count is traced, so a shorter epoch is the same program."""
+        """`count` iterations. The count is traced, so any length is the same program."""
         iterate = jax.jit(self.iterate)
 
-        def body(_: int, carry: tuple[Shared, Local, Tally]) -> tuple[Shared, Local, Tally]:
+        def body(row: int, carry: tuple[Shared, Local, Tally]) -> tuple[Shared, Local, Tally]:
             shared, local, counted = iterate(*carry[:2])
-            return shared, local, merge(carry[2], counted)
+            return shared, local, jax.tree.map(lambda a, b: a.at[row].set(b), carry[2], counted)
 
-        nothing = _zeros(jax.eval_shape(iterate, shared, local)[2])
-        shared, local, counted = jax.lax.fori_loop(0, count, body, (shared, local, nothing))
-        return shared, local, sum_over_devices(counted)
+        shapes = jax.eval_shape(iterate, shared, local)[2]
+        rows = jax.tree.map(lambda _: jnp.zeros(MAX_ITERATIONS), shapes)
+        shared, local, rows = jax.lax.fori_loop(0, count, body, (shared, local, rows))
+        return shared, local, sum_over_devices(rows)
+
+
+def _tally_env(steps: Transition, metrics: Metrics) -> Tally:
+    episodes = tally("train", metrics, where=steps.done & ~steps.diverged)
+    return episodes | tally("train", {"diverged": steps.diverged})
 
 
 def _zeros(shapes: PyTree) -> PyTree:

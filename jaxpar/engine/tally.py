@@ -1,18 +1,17 @@
 """Averages that are gathered on the devices and finished on the host."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxpar.core.types import Metrics
-from jaxpar.engine.seeds import unstack
 
 
 class Mean(NamedTuple):
-    total: jax.Array
-    weight: jax.Array
+    total: Any
+    weight: Any
 
 
 Tally: TypeAlias = dict[str, Mean]
@@ -29,13 +28,16 @@ def tally(prefix: str, metrics: Metrics, where: ArrayLike = True) -> Tally:
     }
 
 
-def merge(first: Tally, second: Tally) -> Tally:
-    return jax.tree.map(lambda a, b: a + b, first, second)
+def accumulate(so_far: Tally, rows: Tally) -> Tally:
+    """Add rows to a tally of plain numbers, one at a time, so that their grouping has no effect."""
+
+    def add(start: float, values: np.ndarray) -> float:
+        return float(np.cumsum(np.append(np.float64(start), values))[-1])
+
+    return {name: Mean(*map(add, so_far.get(name, (0, 0)), mean)) for name, mean in rows.items()}
 
 
-def means(counted: Tally) -> list[dict[str, float]]:
-    """Each seed's means as plain numbers, leaving out any that nothing was counted for."""
-    return [
-        {name: float(total) / float(weight) for name, (total, weight) in own.items() if weight}
-        for own in unstack(counted)
-    ]
+def means(counted: Tally) -> dict[str, float]:
+    """The means over all rows, leaving out any that nothing was counted for."""
+    sums = accumulate({}, counted)
+    return {name: total / weight for name, (total, weight) in sums.items() if weight}

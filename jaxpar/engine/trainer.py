@@ -1,5 +1,6 @@
 """The program compiled for some devices and seeds, with the state that it advances."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +9,20 @@ import numpy as np
 
 from jaxpar.core.agent import Agent
 from jaxpar.core.types import PyTree
+from jaxpar.engine import snapshots
 from jaxpar.engine.devices import deal, spread
 from jaxpar.engine.evaluation import Evaluator
-from jaxpar.engine.program import Program
-from jaxpar.engine.seeds import seed_keys, stack_agents
-from jaxpar.engine.tally import means
+from jaxpar.engine.program import MAX_ITERATIONS, Program
+from jaxpar.engine.seeds import seed_keys, stack_agents, unstack
+from jaxpar.engine.snapshots import NamedArrays, Saved
+from jaxpar.engine.tally import Tally
 
 
 class Trainer:
     """Every device collects and then learns. Results are lists, with an entry for each seed."""
+
+    pending: PyTree = None
+    """What has been collected and not yet stored."""
 
     def __init__(
         self,
@@ -31,6 +37,7 @@ class Trainer:
         self._agents, self._eval_keys = stack_agents(agents), seed_keys(seeds, stream=1)
         self._evaluator = Evaluator(program.envs, devices, eval_episodes)
         env_ids = deal(program.sizes.num_envs, self.learners)
+        self._own_envs = range(env_ids.min(), env_ids.max() + 1)
         self._init_args = (self._agents, seed_keys(seeds, stream=0), env_ids)
         self._init = spread(
             program.init, self.learners, ("shared", "shared", "ids"), ("shared", "local")
@@ -48,6 +55,7 @@ class Trainer:
         """The devices that collect, and those that learn."""
         return devices, devices
 
+    @functools.cached_property
     def state_shapes(self) -> PyTree:
         """The shapes of this process's shared and local state, without making them."""
         return jax.eval_shape(self._init, *self._init_args)
@@ -58,12 +66,20 @@ class Trainer:
         self._compile()
 
     def _compile(self) -> None:
-        self.train(0)
+        self._epoch(0)
 
-    def train(self, iterations: int) -> list[dict[str, float]]:
-        self.shared, self.local, counted = self.epoch(self.shared, self.local, np.int32(iterations))
+    def train(self, iterations: int) -> list[Tally]:
+        """Each tally has a row for each iteration."""
+        return unstack(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *self._run(iterations)))
+
+    def _run(self, iterations: int) -> list[Tally]:
+        starts = range(0, iterations, MAX_ITERATIONS)
+        return [self._epoch(min(MAX_ITERATIONS, iterations - start)) for start in starts]
+
+    def _epoch(self, count: int) -> Tally:
+        self.shared, self.local, rows = self.epoch(self.shared, self.local, np.int32(count))
         # This waits for the devices. With several on a CPU, queued calls can deadlock.
-        return means(counted)
+        return jax.tree.map(lambda x: x[:, :count], jax.device_get(rows))
 
     def evaluate(self) -> list[dict[str, float]]:
         """Scores on the same episodes each time, so that they can be compared."""
@@ -72,3 +88,24 @@ class Trainer:
     def policy_params(self) -> PyTree:
         """With the seed axis, on the host."""
         return jax.device_get(self._agents.policy_params(self.shared.learner))
+
+    def finite(self) -> list[bool]:
+        """Whether each learner is free of NaN and infinity."""
+        learners = unstack(self.shared.learner)
+        return [all(np.isfinite(x).all() for x in jax.tree.leaves(own)) for own in learners]
+
+    def snapshot(self, seed: int) -> tuple[NamedArrays, NamedArrays]:
+        """One seed's shared state, and the local state of this process's envs."""
+        shared, local = self._changing()
+        return snapshots.take_shared(shared, seed), snapshots.take_local(local, seed)
+
+    def restore(self, saved: Sequence[Saved]) -> None:
+        """Replace each seed's state with as much of it as was saved."""
+        shared, local = self._changing()
+        self.shared = snapshots.put_shared(shared, saved)._replace(agent=self.shared.agent)
+        local = snapshots.put_local(local, saved, self._own_envs)
+        self.local, self.pending = local["local"], local["pending"]
+
+    def _changing(self) -> tuple[PyTree, PyTree]:
+        """All state but the hyperparameters, which are the config's."""
+        return self.shared._replace(agent=None), {"local": self.local, "pending": self.pending}

@@ -32,6 +32,9 @@ class PhysicsState(NamedTuple):
 class Physics(ABC):
     """A simulator of one unbatched world. `fields` names the `MjData` arrays the task reads."""
 
+    working_bytes = 0
+    """Memory that one world needs during a step, besides its state."""
+
     def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
         self.model = model
         self.substeps = substeps

@@ -25,6 +25,8 @@ class MjxPhysics(Physics):
         device = jax.local_devices()[0]  # MJX's default may belong to another process.
         self._model = mjx.put_model(model, device, impl="jax")
         self._blank_data = mjx.make_data(model, device, impl="jax")
+        # XLA's scratch space for a Fetch step is about 1.4 times its Data.
+        self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(self._blank_data))
         # Tracing a step takes seconds; jit lets training and evaluation share one trace.
         self._substep = jax.jit(self._trace_substep)
 

@@ -1,6 +1,7 @@
 """The settings of a run, and their flat form: a dict with keys like `agent.lr`."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -17,6 +18,12 @@ from jaxpar.envs import TASKS
 from jaxpar.replay import ReplaySettings
 
 AGENT_NAME, SWEEP = "agent.name", "sweep."
+MAX_AGENTS = 4096
+# The settings that `resume` may change. The others define the run.
+ADJUSTABLE = (
+    *("total_steps", "stop_at_success", "max_diverged", "checkpoint_seconds", "checkpoints_kept"),
+    *("platform", "devices", "physics"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +33,10 @@ class Config:
     task: str = setting(dataclasses.MISSING, "what to learn; see `jaxpar list`")
     seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**31)
     seeds: int = setting(1, "independent agents, with seeds counting up from `seed`", at_least=1)
-    total_steps: int = setting(1_000_000, "env steps, rounded up to whole iterations", at_least=1)
+    init_from: str | None = setting(None, "a run folder whose trained agent this run starts from")
+    total_steps: int = setting(
+        1_000_000, "env steps, rounded up to whole iterations", at_least=1, at_most=10**15
+    )
     stop_at_success: float | None = setting(
         None, "stop once an evaluation scores this", above=0, at_most=1
     )
@@ -34,14 +44,20 @@ class Config:
     num_envs: int = setting(64, "envs stepped together", at_least=1)
     rollout_steps: int = setting(50, "steps of each env in an iteration", at_least=1)
     batch_size: int = setting(256, "transitions in an update", at_least=1)
-    replay_ratio: float = setting(16.0, "transitions learned from for each one collected", above=0)
-    warmup_steps: int = setting(0, "env steps collected before the first update", at_least=0)
+    replay_ratio: float = setting(
+        16.0, "transitions learned from for each one collected", above=0, at_most=10**6
+    )
+    warmup_steps: int = setting(
+        0, "env steps collected before the first update", at_least=0, below=2**31
+    )
 
     eval_every: int = setting(50_000, "env steps between evaluations", at_least=1)
-    eval_episodes: int = setting(100, "episodes in an evaluation", at_least=1)
+    eval_episodes: int = setting(100, "episodes in an evaluation", at_least=1, at_most=10**6)
     max_diverged: float = setting(
         0.01, "stop if a larger share of steps diverges", at_least=0, below=1
     )
+    checkpoint_seconds: float = setting(60.0, "time between checkpoints", at_least=0)
+    checkpoints_kept: int = setting(2, "how many of the newest checkpoints stay", at_least=1)
 
     platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", "the kind of device")
     devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
@@ -97,6 +113,13 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
                 raise unknown_setting(key, [AGENT_NAME, *fields])
             group, _, name = key.rpartition(".")
             groups[group][name] = checked(key, flat[key], fields[key])
+        key, seeds = "seeds", groups[""].get("seeds", 1)
+        if (agents := seeds * math.prod(map(len, sweep.values()))) > MAX_AGENTS:
+            raise JaxparError(
+                f"seeds and sweep make {agents:,} agents; the limit is {MAX_AGENTS:,}"
+            )
+        if groups[""].get("seed", 0) + seeds > 2**31:
+            raise JaxparError(f"seed and seeds count up past the last seed, {2**31 - 1:,}")
         key = "task"
         if key not in flat:
             raise JaxparError('the config names no task. Add a line such as task = "fetch-push".')
@@ -134,3 +157,8 @@ def unknown_setting(key: str, known: list[str]) -> JaxparError:
     if elsewhere:
         return JaxparError(f"unknown setting '{key}'. Did you mean '{elsewhere[0]}'?")
     return unknown("setting", key, known)
+
+
+def fixed_settings(config: Config) -> dict[str, str]:
+    """The settings that define a run, as text."""
+    return {key: str(value) for key, value in flatten(config).items() if key not in ADJUSTABLE}

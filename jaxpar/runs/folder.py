@@ -7,14 +7,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+import filelock
 
 from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.runs import config_files, group
+from jaxpar.runs import config_files, files, group
 from jaxpar.runs.config import Config, build, flatten
 
 FORMAT_VERSION = 1
 POLICIES = ("best", "latest")
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,46 @@ class Run:
 
     path: Path
 
-    def create(self, config: Config, provenance: Mapping[str, Any]) -> None:
-        """Make the folder and, for several seeds or a sweep, an ordinary run inside for each."""
-        path, inside = self.path, group.members(config)
-        with _explained(f"cannot write to {path}"):
-            _refuse_occupied(path)
-            path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that only one of two runs started together gets the folder.
-            with (path / "run.json").open("x", encoding="utf-8") as file:
-                json.dump({"format": FORMAT_VERSION, **provenance}, file, indent=2)
-        with self.replacing(path / "config.toml") as toml:
-            toml.write(config_files.to_toml(flatten(config)).encode())
-        for name, member in inside.items():
-            if name == ".":
-                (path / "metrics.jsonl").touch()
-            else:
-                Run(path / name).create(member, provenance)
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other processes out. The system lets go of the lock however this one ends."""
+        lock = filelock.FileLock(self.path / _LOCK, timeout=0.5)
+        with files.explained(f"cannot write to {self.path}"):
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise JaxparError(f"{self.path} is in use by another jaxpar process") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def check_vacant(self) -> None:
+        path = self.path
+        with files.explained(f"cannot write to {path}"):
+            if (path / "run.json").exists():
+                raise JaxparError(
+                    f"{path} already holds a run. Continue it with `jaxpar resume`, or choose "
+                    "another --out."
+                )
+            if path.exists() and (path.is_file() or {p.name for p in path.iterdir()} - {_LOCK}):
+                raise JaxparError(
+                    f"{path} exists and is not an empty folder. Choose another --out."
+                )
+
+    def write_config(self, config: Config) -> None:
+        """Write this run's config and, for several seeds or a sweep, that of each member."""
+        for name, each in (group.members(config) | {".": config}).items():
+            files.write_text(self.path / name / "config.toml", config_files.to_toml(flatten(each)))
+
+    def write_manifest(self, provenance: Mapping[str, Any]) -> None:
+        """This makes the folder a run, so it comes after all else that resuming needs."""
+        manifest = json.dumps({"format": FORMAT_VERSION, **provenance}, indent=2)
+        files.write_text(self.path / "run.json", manifest + "\n")
+
+    def note_resume(self, provenance: Mapping[str, Any]) -> None:
+        manifest = json.loads((self.path / "run.json").read_text(encoding="utf-8-sig"))
+        self.write_manifest(manifest | {"resumes": [*manifest.get("resumes", []), provenance]})
 
     @classmethod
     def open(cls, path: "str | Path | Run") -> "Run":
@@ -81,48 +108,35 @@ class Run:
     @property
     def metrics(self) -> list[dict[str, float]]:
         """One dict for each evaluation so far."""
-        lines = (self.alone().path / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
-        return [json.loads(line) for line in lines]
+        path = self.alone().path / "metrics.jsonl"
+        try:
+            with files.explained(f"cannot read {path}"):
+                text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+            lines = text.splitlines()
+            if lines and not lines[-1].rstrip().endswith("}"):  # It was torn by a kill.
+                lines.pop()
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise JaxparError(f"{path} is damaged: {error}") from error
 
     def log(self, metrics: Mapping[str, float]) -> None:
         path = self.path / "metrics.jsonl"
-        with _explained(f"cannot write {path}"), path.open("a", encoding="utf-8") as file:
+        with files.explained(f"cannot write {path}"), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
+            files.sync(file)
+
+    def rewind_metrics(self, env_steps: int) -> None:
+        """Drop the lines that a run which goes on from `env_steps` will write again."""
+        kept = [line for line in self.metrics if env_steps and line["env_steps"] <= env_steps]
+        files.write_text(self.path / "metrics.jsonl", "".join(f"{json.dumps(x)}\n" for x in kept))
 
     def policy_file(self, which: str) -> Path:
         if which not in POLICIES:
             raise unknown("policy", which, POLICIES)
         return self.path / f"policy-{which}.npz"
 
-    @contextlib.contextmanager
-    def replacing(self, path: Path) -> Iterator[IO[bytes]]:
-        """A file that takes the place of `path` only once it is whole."""
-        partial = path.with_suffix(".partial")
-        with _explained(f"cannot write {path}"):
-            try:
-                with partial.open("wb") as file:
-                    yield file
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
-
-
-def _refuse_occupied(path: Path) -> None:
-    if (path / "run.json").exists():
-        raise JaxparError(f"{path} already holds a run. Choose another --out, or delete it.")
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise JaxparError(f"{path} exists and is not an empty folder. Choose another --out.")
-
 
 def fresh_path(task: str) -> Path:
     stem = f"runs/{task}-{datetime.now():%Y%m%d-%H%M%S}"
     paths = (Path(stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
     return next(path for path in paths if not path.exists())
-
-
-@contextlib.contextmanager
-def _explained(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise JaxparError(f"{doing}: {error.strerror}") from error

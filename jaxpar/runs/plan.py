@@ -4,11 +4,8 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-import jax
-
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.types import PyTree
 from jaxpar.engine.batched import VmappedEnv
 from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
 from jaxpar.engine.hosts import process_count
@@ -20,6 +17,7 @@ from jaxpar.physics import Backend
 from jaxpar.replay import ReplayBuffer
 from jaxpar.runs.config import AGENT_NAME, Config, flatten
 from jaxpar.runs.group import members
+from jaxpar.runs.memory import Memory, estimate
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,12 @@ class Plan:
         return -(-self.config.total_steps // self.iteration_steps)
 
     @property
-    def epoch_iterations(self) -> int:
+    def eval_iterations(self) -> int:
         return max(1, round(self.config.eval_every / self.iteration_steps))
+
+    @property
+    def memory(self) -> Memory:
+        return estimate(self.trainer, self.config.replay.capacity)
 
     def updates_after(self, iterations: int) -> int:
         return max(0, iterations - self.sizes.warmup_iterations) * self.sizes.updates
@@ -50,9 +52,6 @@ class Plan:
     def summary(self) -> dict[str, str]:
         config, sizes = self.config, self.sizes
         drawn = sizes.updates * sizes.batch_size
-        state = self.trainer.state_shapes()
-        replay_bytes = _bytes(state[1].replay)
-        batch_bytes = replay_bytes * drawn / config.replay.capacity
         goal_task = isinstance(self.trainer.program.envs.env, GoalEnv)
         her = f", HER {config.replay.her}" if goal_task else ""
         count = len(members(config))
@@ -70,8 +69,7 @@ class Plan:
             f"{sizes.batch_size:,} (replay ratio {drawn / self.iteration_steps:.3g})",
             "run": f"{self.iterations:,} iterations: {self.iterations * self.iteration_steps:,} "
             f"env steps, {self.updates_after(self.iterations):,} updates",
-            "memory": f"{replay_bytes / 1e6:,.0f} MB replay, {batch_bytes / 1e6:,.0f} MB batches, "
-            f"{(_bytes(state) - replay_bytes) / 1e6:,.0f} MB networks and envs",
+            "memory": str(self.memory),
         }
 
 
@@ -125,7 +123,3 @@ def _sizes(config: Config, steps_until_ready: int) -> Sizes:
     return Sizes(
         config.num_envs, config.rollout_steps, updates, config.batch_size, warmup_iterations
     )
-
-
-def _bytes(shapes: PyTree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))

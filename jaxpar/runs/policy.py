@@ -1,10 +1,8 @@
 """A trained policy, and its file: plain arrays, so loading one runs nobody's code."""
 
 import functools
-import json
-import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,10 +10,9 @@ from flax import traverse_util
 
 from jaxpar.core.agent import Agent
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.types import PyTree
+from jaxpar.core.types import PyTree, by_path
+from jaxpar.runs import files
 from jaxpar.runs.folder import Run
-
-_SHAPES = "observation_shapes"
 
 
 class Policy:
@@ -38,10 +35,9 @@ class Policy:
             )
         return np.array(self._compiled[given != wanted](obs))
 
-    def save(self, file: IO[bytes]) -> None:
-        arrays: dict[str, Any] = traverse_util.flatten_dict(self.params, sep="/")
-        arrays[_SHAPES] = json.dumps(self.observation_shapes)
-        np.savez(file, **arrays)
+    def save(self, path: Path, **about: Any) -> None:
+        about["observation_shapes"] = self.observation_shapes
+        files.write_arrays(path, by_path(self.params).items(), about)
 
 
 def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
@@ -50,23 +46,15 @@ def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
     path = run.policy_file(which)
     if not path.exists():
         raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")
-    try:
-        with np.load(path) as file:
-            arrays = dict(file)
-        shapes = {
-            name: tuple(shape) for name, shape in json.loads(str(arrays.pop(_SHAPES))).items()
-        }
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
-        raise JaxparError(f"{path} is damaged: {error}") from error
-    return Policy(run.config.agent, traverse_util.unflatten_dict(arrays, sep="/"), shapes)
+    shapes = {
+        name: tuple(shape) for name, shape in files.verify(path)["observation_shapes"].items()
+    }
+    params = traverse_util.unflatten_dict(files.read_arrays(path), sep="/")
+    return Policy(run.config.agent, params, shapes)
 
 
 def shapes_of(obs: PyTree) -> dict[str, tuple[int, ...]]:
-    """The shape of each part of an observation, by its path."""
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/"): np.shape(part)
-        for path, part in jax.tree.leaves_with_path(obs)
-    }
+    return {name: np.shape(part) for name, part in by_path(obs).items()}
 
 
 def _show(shapes: dict[str, tuple[int, ...]]) -> str:

@@ -1,8 +1,8 @@
-"""The host's loop: between compiled epochs it only evaluates, logs and saves."""
+"""`train` and `resume`: what is settled and checked before the loop starts."""
 
 import contextlib
+import dataclasses
 import json
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,33 +10,17 @@ from typing import Any
 import jax
 
 from jaxpar.core.errors import JaxparError
+from jaxpar.engine.devices import find_devices
 from jaxpar.engine.hosts import Hosts, failing_together, gather_text, stopping_with_peers
-from jaxpar.engine.profiling import time_stages
-from jaxpar.engine.seeds import unstack
-from jaxpar.runs import machine
-from jaxpar.runs.config import Config, flatten
+from jaxpar.runs import machine, memory
+from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.runs.config import ADJUSTABLE, Config, flatten
 from jaxpar.runs.folder import Run, fresh_path
-from jaxpar.runs.group import members
 from jaxpar.runs.loading import load_config
+from jaxpar.runs.loop import Loop
 from jaxpar.runs.plan import Plan, make_plan
-from jaxpar.runs.policy import Policy, shapes_of
-from jaxpar.runs.recorder import Recorder
-
-
-class Watcher:
-    """Told how a run is going. Override what you need."""
-
-    def planned(self, plan: Plan, run: Run) -> None:
-        """The settings are checked and the folder is made. Compilation comes next."""
-
-    def compiled(self, seconds: float) -> None:
-        """Training starts."""
-
-    def logged(self, lines: dict[str, dict[str, float]]) -> None:
-        """The new line of each `metrics.jsonl`, by its folder within the run: `.` or `seed-K`."""
-
-    def profiled(self, seconds: dict[str, float]) -> None:
-        """The time split of one iteration."""
+from jaxpar.runs.starts import Start, latest_start, new_start
+from jaxpar.runs.watcher import Watcher
 
 
 def train(
@@ -53,25 +37,81 @@ def train(
 
     Overrides are settings, such as `seed=1` or `agent={"lr": 3e-4}`.
     """
-    machine.cache_compilations()
-    if hosts:
-        hosts.join()
-    with stopping_with_peers():
-        plan = make_plan(load_config(source, sizes, **overrides))
-        _check_agreement(plan.config)
-        run = Run(Path(gather_text(str(Path(out or fresh_path(plan.config.task)).expanduser()))[0]))
+    watcher = watcher or Watcher()
+    with _session(hosts) as held:
+        config = load_config(source, sizes, **overrides)
+        if config.init_from:
+            source_run = Path(config.init_from).expanduser().absolute()
+            config = dataclasses.replace(config, init_from=str(source_run))
+        plan = _agreed_plan(config)
+        run = Run(Path(gather_text(str(Path(out or fresh_path(config.task)).expanduser()))[0]))
+        with failing_together():
+            start = new_start(plan, watcher.noticed)
         with failing_together():
             if jax.process_index() == 0:
-                run.create(plan.config, machine.provenance(plan.trainer.devices))
-        loop = _Loop(plan, run, watcher or Watcher())
+                run.check_vacant()
+                held.enter_context(run.locked())
+                run.check_vacant()  # Another process may have come and gone meanwhile.
+                _create(run, plan, start)
+        loop = Loop(plan, run, start, watcher)
         loop.train()
+        loop.raise_failures()
         if profile:
             loop.profile()
     return run
 
 
-def _check_agreement(config: Config) -> None:
-    own = {key: str(value) for key, value in flatten(config).items()}
+def resume(
+    run: str | Path | Run,
+    *,
+    hosts: Hosts | None = None,
+    watcher: Watcher | None = None,
+    **changes: Any,
+) -> Run:
+    """Continue a run from its newest checkpoint, or extend a finished one with `total_steps`.
+
+    `changes` are settings that leave its meaning alone, such as `devices`.
+    """
+    watcher = watcher or Watcher()
+    if fixed := sorted(changes.keys() - set(ADJUSTABLE)):
+        raise JaxparError(
+            f"resume cannot change {fixed[0]}, only {', '.join(ADJUSTABLE)}. To change more, "
+            "start a new run with --init-from."
+        )
+    with _session(hosts) as held:
+        run = Run.open(run)
+        config = load_config(run.config, **changes)
+        devices = find_devices(config.platform, config.devices)
+        with failing_together():
+            if jax.process_index() == 0:
+                held.enter_context(run.locked())
+                _check_relatives_idle(run)
+        plan = _agreed_plan(config)
+        loop = Loop(plan, run, latest_start(run, plan.config, watcher.noticed), watcher)
+        if loop.finished:
+            watcher.noticed(_why_finished(plan, run, loop.env_steps))
+        else:
+            with failing_together():
+                if jax.process_index() == 0:
+                    run.write_config(plan.config)
+                    run.note_resume({"env_steps": loop.env_steps, **machine.provenance(devices)})
+            loop.train()
+        loop.raise_failures()
+    return run
+
+
+@contextlib.contextmanager
+def _session(hosts: Hosts | None) -> Iterator[contextlib.ExitStack]:
+    machine.cache_compilations()
+    if hosts:
+        hosts.join()
+    with stopping_with_peers(), memory.exhaustion_explained(), contextlib.ExitStack() as held:
+        yield held
+
+
+def _agreed_plan(config: Config) -> Plan:
+    plan = make_plan(config)
+    own = {key: str(value) for key, value in flatten(plan.config).items()}
     for process, theirs in enumerate(map(json.loads, gather_text(json.dumps(own)))):
         for key in own.keys() | theirs.keys():
             if own.get(key) != theirs.get(key):
@@ -79,82 +119,32 @@ def _check_agreement(config: Config) -> None:
                     f"{key} is {own.get(key)} here and {theirs.get(key)} in process {process}. "
                     "All processes need the same settings."
                 )
+    with failing_together():
+        plan.memory.check_fits()
+    return plan
 
 
-class _Loop:
-    def __init__(self, plan: Plan, run: Run, watcher: Watcher):
-        self.plan, self.trainer, self.run, self.watcher = plan, plan.trainer, run, watcher
-        self.writes = jax.process_index() == 0
-        self.recorders = {
-            name: Recorder(config, Run(run.path / name) if self.writes else None)
-            for name, config in members(plan.config).items()
-        }
-        self.shapes = shapes_of(self.trainer.program.envs.env.observation_space.sample())
-        self.iterations = 0
-        self.seconds: dict[str, float] = {}
-        """What the latest of each kind of work took."""
+def _create(run: Run, plan: Plan, start: Start) -> None:
+    run.write_config(plan.config)
+    for name, checkpoint in start.checkpoints.items():
+        Checkpoints(Run(run.path / name)).commit(checkpoint.progress, checkpoint.arrays.items())
+    provenance = machine.provenance(plan.trainer.devices)
+    for name in dict.fromkeys([*start.checkpoints, "."]):
+        Run(run.path / name).write_manifest(provenance)
 
-    def train(self) -> None:
-        plan, trainer = self.plan, self.trainer
-        self.watcher.planned(plan, self.run)
-        with self._timed("compile"):
-            trainer.start()
-            scores = trainer.evaluate()
-        self.watcher.compiled(self.seconds["compile"])
-        self._record(scores)
 
-        while self.iterations < plan.iterations and not self._finished():
-            count = min(plan.epoch_iterations, plan.iterations - self.iterations)
-            with self._timed("epoch"):
-                trained = trainer.train(count)
-            self.iterations += count
-            with self._timed("evaluation"):
-                scores = trainer.evaluate()
-            speed = {"steps_per_s": round(count * plan.iteration_steps / self.seconds["epoch"])}
-            with self._timed("host"):
-                self._record([speed | a | b for a, b in zip(trained, scores, strict=True)])
+def _check_relatives_idle(run: Run) -> None:
+    """A member may be resumed by itself, but not while its group trains it too."""
+    groups = [Run(path) for path in run.path.resolve().parents[:2] if (path / "run.json").exists()]
+    for relative in {*groups, *run.members.values()} - {run}:
+        with Run.open(relative).locked():
+            pass
 
-        failures = [
-            recorder.failure if name == "." else f"{name}: {recorder.failure}"
-            for name, recorder in self.recorders.items()
-            if recorder.failure
-        ]
-        if failures:
-            raise JaxparError("\n".join(failures))
 
-    def profile(self) -> None:
-        """Runs after training, when contacts and replay are as they will be for most of a run."""
-        split = time_stages(self.trainer)
-        for name in ("evaluation", "host"):
-            split[name] = self.seconds.get(name, 0.0) / self.plan.epoch_iterations
-        with (
-            jax.profiler.trace(self.run.path / "trace") if self.writes else contextlib.nullcontext()
-        ):
-            self.trainer.train(1)
-        if self.writes:
-            with self.run.replacing(self.run.path / "profile.json") as file:
-                file.write(json.dumps(split, indent=2).encode())
-        self.watcher.profiled(split)
-
-    def _finished(self) -> bool:
-        return all(recorder.finished for recorder in self.recorders.values())
-
-    def _record(self, metrics: list[dict[str, float]]) -> None:
-        progress = {
-            "env_steps": self.iterations * self.plan.iteration_steps,
-            "updates": self.plan.updates_after(self.iterations),
-            "wall_s": round(machine.seconds_since_start(), 2),
-        }
-        lines, params = {}, unstack(self.trainer.policy_params())
-        for index, (name, recorder) in enumerate(self.recorders.items()):
-            line = progress | metrics[index]
-            if recorder.record(line, Policy(recorder.config.agent, params[index], self.shapes)):
-                lines[name] = line
-        if lines:
-            self.watcher.logged(lines)
-
-    @contextlib.contextmanager
-    def _timed(self, name: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self.seconds[name] = time.perf_counter() - started
+def _why_finished(plan: Plan, run: Run, env_steps: int) -> str:
+    if env_steps >= plan.config.total_steps:
+        return f"{run.path} has finished, at step {env_steps:,}. A higher --total-steps extends it."
+    return (
+        f"{run.path} has reached its stop_at_success, at step {env_steps:,}. "
+        "--stop-at-success none lets it go on."
+    )

@@ -47,6 +47,7 @@ class Fetch(GoalEnv):
         self.scene, self.dense = stock.SCENES[scene], dense
         model, self._start, self._centre = lean.build(self.scene)
         self.physics = backend.load(model, lean.SUBSTEPS, _FIELDS)
+        self.working_bytes = self.physics.working_bytes
         self._body, self._site = model.body(stock.GRIPPER).id, model.site(stock.GRIP_SITE).id
         # The reference refreshes positions after a step only where it holds the fingers shut.
         # Elsewhere it reports, and steers from, positions that are one of its substeps old.

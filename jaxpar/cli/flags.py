@@ -1,0 +1,54 @@
+"""Flags for settings and hosts. Their values are checked by the same code as a config file's."""
+
+import argparse
+import dataclasses
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+from jaxpar.engine.hosts import Hosts
+
+HOST_FIELDS = [field.name for field in dataclasses.fields(Hosts)]
+
+
+def add_settings(group: Any, fields: Mapping[str, dataclasses.Field], defaults: bool) -> None:
+    for key in sorted(fields, key=lambda key: key.rpartition(".")[0]):
+        field, flag = fields[key], f"--{key.replace('_', '-')}"
+        shown = defaults and field.default not in (None, dataclasses.MISSING)
+        text = field.metadata["help"] + f" [{field.default}]" * shown
+        if field.type is bool:
+            group.add_argument(flag, dest=key, action=argparse.BooleanOptionalAction, help=text)
+            continue
+        kind = str if field.type in (str, str | None) else parse_value
+        group.add_argument(flag, dest=key, type=kind, metavar="X", help=text)
+        if "_" in key:
+            group.add_argument(f"--{key}", dest=key, type=kind, help=argparse.SUPPRESS)
+
+
+def add_hosts(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "several hosts", argument_default=argparse.SUPPRESS
+    ).add_argument
+    add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    add("--processes", type=int, metavar="N", help="how many processes train together")
+    add("--process-id", type=int, metavar="K", help="which one this is, from 0")
+    add("--detect-cluster", action="store_true", help="take those three from Slurm or a TPU pod")
+    waiting = f"seconds to wait for a missing process [{Hosts.timeout}]"
+    add("--host-timeout", dest="timeout", type=int, metavar="S", help=waiting)
+
+
+def parse_value(text: str) -> Any:
+    """A number, a list such as 256,256 or [256, 256], none, another TOML value, or else text."""
+    if text.lower() == "none":
+        return None
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    if "," in text and not text.startswith("["):
+        text = f"[{text.strip('()')}]"
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

@@ -1,0 +1,28 @@
+"""`jaxpar resume`."""
+
+import argparse
+import dataclasses
+
+from jaxpar.cli import flags
+from jaxpar.cli.session import run_and_report
+from jaxpar.core.errors import JaxparError
+from jaxpar.runs.config import ADJUSTABLE, Config
+from jaxpar.runs.training import resume
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.usage = "jaxpar resume RUN [--total-steps N] [--devices N] [options]"
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    group = parser.add_argument_group(
+        "settings (each stays as the run has it unless given)", argument_default=argparse.SUPPRESS
+    )
+    fields = {field.name: field for field in dataclasses.fields(Config) if field.name in ADJUSTABLE}
+    flags.add_settings(group, fields, defaults=False)
+    flags.add_hosts(parser)
+    args, strays = parser.parse_known_args(arguments)
+    if strays:
+        raise JaxparError(
+            f"resume does not take '{strays[0]}'. `jaxpar resume --help` lists what it can "
+            "change; to change more, start a new run with --init-from."
+        )
+    run_and_report(resume, vars(args))

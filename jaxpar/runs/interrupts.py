@@ -1,0 +1,46 @@
+"""Ctrl-C and SIGTERM, put off until the state can be saved."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from jaxpar.core.errors import Interrupted
+
+# Tools such as `timeout` send one signal twice.
+_DOUBLE_SECONDS = 1.0
+
+
+class StopRequest:
+    def __init__(self, run: Path):
+        self.run = run
+        self.signal = 0
+        self.can_wait = False
+        """There is something to save, and the loop will see the request."""
+        self._when, self._abandoned = 0.0, False
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        in_main = threading.current_thread() is threading.main_thread()  # No other can listen.
+        numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+        previous = {number: signal.signal(number, self._receive) for number in numbers}
+        try:
+            yield
+        except BaseException:
+            # Raised inside a physics callback, it has come back as an error of JAX's.
+            if self._abandoned:
+                raise Interrupted(self.signal, self.run) from None
+            raise
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def _receive(self, number: int, _frame: object) -> None:
+        if not self.signal:
+            self.signal, self._when = number, time.monotonic()
+        insists = number == signal.SIGINT and time.monotonic() - self._when > _DOUBLE_SECONDS
+        if insists or not self.can_wait:
+            self._abandoned = True
+            raise KeyboardInterrupt

@@ -1,0 +1,95 @@
+"""An estimate of what a run needs on each device, from shapes alone."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import psutil
+
+from jaxpar.core.errors import JaxparError
+from jaxpar.core.types import PyTree
+from jaxpar.engine.devices import own
+from jaxpar.engine.trainer import Trainer
+
+_REMEDIES = {
+    "replay": "replay.capacity",
+    "batches": "replay_ratio or rollout_steps",
+    "envs": "num_envs or rollout_steps",
+    "networks": "agent.hidden or batch_size",
+    "checkpointing": "replay.capacity",
+}
+
+
+@dataclass(frozen=True)
+class Memory:
+    parts: dict[str, float]
+    """Bytes on each accelerator, or on a CPU those of the whole process."""
+    device: Any
+    agents: int
+
+    def __str__(self) -> str:
+        return ", ".join(f"{_show(size)} {part}" for part, size in self.parts.items())
+
+    def check_fits(self) -> None:
+        needed, room = sum(self.parts.values()), _room(self.device)
+        if needed > room:
+            largest = max(self.parts, key=self.parts.__getitem__)
+            raise JaxparError(
+                f"these settings need about {_show(needed)} ({self}), but the "
+                f"{self.device.platform.upper()} has {_show(room)} free. Lower {_REMEDIES[largest]}"
+                + ", or train fewer agents at once" * (self.agents > 1)
+                + "."
+            )
+
+
+def estimate(trainer: Trainer, capacity: int) -> Memory:
+    shared, local = trainer.state_shapes
+    sizes, learners = trainer.program.sizes, own(trainer.learners)
+    agents, share = len(shared.key), len(learners) / len(trainer.learners)
+    replay = _bytes(local.replay)
+    # For one step of every agent, spread over the processes as the replay is.
+    step = replay / capacity
+    # A layer's activations are as wide as its bias, and the optimiser's copies cover gradients.
+    row = _bytes([leaf for leaf in jax.tree.leaves(shared.learner) if leaf.ndim == 2])
+    working = agents * share * sizes.num_envs * trainer.program.envs.env.working_bytes
+    parts = {
+        "replay": replay,
+        "batches": 2 * step * sizes.updates * sizes.batch_size,
+        "envs": 2 * (_bytes(local.actors) + step * sizes.num_envs * sizes.rollout_steps) + working,
+        "networks": 2 * len(learners) * _bytes(shared) + row * share * sizes.batch_size,
+    }
+    if learners[0].platform == "cpu":
+        parts["checkpointing"] = 2 * max(map(_bytes, jax.tree.leaves(local)))
+    else:
+        parts = {part: size / len(learners) for part, size in parts.items()}
+    return Memory(parts, learners[0], agents)
+
+
+@contextlib.contextmanager
+def exhaustion_explained() -> Iterator[None]:
+    """For when the estimate falls short, or another program takes the memory."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise JaxparError(
+            f"the device ran out of memory ({str(error).splitlines()[0]}). Lower num_envs, "
+            "replay.capacity or replay_ratio."
+        ) from error
+
+
+def _room(device: Any) -> float:
+    if device.platform == "cpu":
+        return psutil.virtual_memory().available
+    return (device.memory_stats() or {}).get("bytes_limit", float("inf"))
+
+
+def _bytes(shapes: PyTree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def _show(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"

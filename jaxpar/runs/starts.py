@@ -1,0 +1,124 @@
+"""Where training starts: from nothing, from another run's agent, or from a checkpoint."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxpar.core.errors import JaxparError
+from jaxpar.core.types import by_path
+from jaxpar.engine.hosts import failing_together, gather_text
+from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
+from jaxpar.runs.config import Config, fixed_settings
+from jaxpar.runs.files import DamagedFileError
+from jaxpar.runs.folder import Run
+from jaxpar.runs.group import members
+from jaxpar.runs.plan import Plan
+from jaxpar.runs.recorder import FAILURE
+
+Report = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Start:
+    checkpoints: dict[str, Checkpoint]
+    """By member. They are all of one step."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """Why the other members no longer train."""
+
+    @property
+    def progress(self) -> Progress:
+        return next(iter(self.checkpoints.values())).progress
+
+
+def new_start(plan: Plan, report: Report) -> Start:
+    config, agents = plan.config, members(plan.config)
+    arrays = _trained_agent(plan, Run.open(config.init_from), report) if config.init_from else {}
+    return Start(
+        {
+            name: Checkpoint(Progress(settings=fixed_settings(each), agents=len(agents)), arrays)
+            for name, each in agents.items()
+        }
+    )
+
+
+def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndarray]:
+    store = Checkpoints(source.alone())
+    found = None
+    for step in reversed(store.steps()):
+        try:
+            found = store.open(step, shared_only=True).arrays
+            break
+        except DamagedFileError as error:
+            report(f"{error}. Trying the checkpoint before it.")
+    if not found:
+        raise JaxparError(f"{source.path} has no checkpoint of a trained agent to start from")
+
+    learner = plan.config.agent.transferable(plan.trainer.state_shapes[0].learner)
+    wanted = {name: leaf.shape[1:] for name, leaf in by_path({"learner": learner}).items()}
+    whole = by_path({"learner": plan.trainer.state_shapes[0].learner})
+    given = {name: array.shape for name, array in found.items() if name.startswith("learner/")}
+    for name in [*wanted, *(given.keys() - whole.keys())]:
+        if given.get(name) != wanted.get(name):
+            raise JaxparError(
+                f"the agent of {source.path} does not fit: {name} is {given.get(name, 'absent')} "
+                f"there and {wanted.get(name, 'absent')} here. Both runs need the same agent.name "
+                "and agent.hidden, and tasks with the same observation and action shapes."
+            )
+    return {name: found[name] for name in wanted}
+
+
+def latest_start(run: Run, config: Config, report: Report) -> Start:
+    """The newest checkpoint that is whole for every member, in every process."""
+    agents, failures = members(config), {}
+    for name in agents.keys() - {"."}:  # A lone agent that failed gets another try.
+        if (note := run.path / name / FAILURE).exists():
+            failures[name] = note.read_text(encoding="utf-8").strip()
+    stores = {name: Checkpoints(Run(run.path / name)) for name in agents if name not in failures}
+    with failing_together():
+        steps = _common_steps(run, stores, len(agents))
+    if len(set(gather_text(str(steps)))) > 1:
+        raise JaxparError(f"the processes see different checkpoints. They must share {run.path}.")
+
+    for step in reversed(steps):
+        damage = ""
+        with failing_together():
+            try:
+                found = {name: store.open(step) for name, store in stores.items()}
+            except DamagedFileError as error:
+                damage = str(error)
+        if damage := max(gather_text(damage)):
+            report(f"{damage}. Trying the checkpoint before it.")
+            continue
+        for name, checkpoint in found.items():
+            _check_unchanged(run, checkpoint.progress, agents[name])
+        return Start(found, failures)
+    raise JaxparError(
+        f"{run.path} has no whole checkpoint, and has been left as it is. To repeat the run, "
+        f"train from {run.path / 'config.toml'}."
+    )
+
+
+def _common_steps(run: Run, stores: dict[str, Checkpoints], agents: int) -> list[int]:
+    if not stores:
+        raise JaxparError(f"every agent in {run.path} has failed; each folder's {FAILURE} says why")
+    steps = {name: store.steps() for name, store in stores.items()}
+    for name, own in steps.items() if agents > 1 else ():
+        with contextlib.suppress(DamagedFileError):
+            if own and stores[name].open(own[-1], shared_only=True).progress.agents != agents:
+                raise JaxparError(
+                    f"{run.path / name} has gone on by itself, so the agents are no longer in "
+                    "step. Resume each of their folders."
+                )
+    return sorted(set.intersection(*map(set, steps.values())))
+
+
+def _check_unchanged(run: Run, progress: Progress, config: Config) -> None:
+    now = fixed_settings(config)
+    for key, then in progress.settings.items():
+        if now.get(key) != then:
+            raise JaxparError(
+                f"{run.path / 'config.toml'}: {key} is {now.get(key)}, but the run was made with "
+                f"{then}. Put it back, or start a new run with --init-from."
+            )

@@ -1,0 +1,29 @@
+"""How a caller follows a run."""
+
+import logging
+
+from jaxpar.runs.folder import Run
+from jaxpar.runs.plan import Plan
+
+
+class Watcher:
+    """Told how a run is going. Override what you need."""
+
+    def noticed(self, message: str) -> None:
+        """Something that the user should know, such as a damaged checkpoint. It is logged."""
+        logging.getLogger("jaxpar").warning(message)
+
+    def planned(self, plan: Plan, run: Run, env_steps: int) -> None:
+        """The run will go on from `env_steps`. Compilation comes next."""
+
+    def compiled(self, seconds: float) -> None:
+        """Training starts."""
+
+    def logged(self, lines: dict[str, dict[str, float]]) -> None:
+        """The new line of each `metrics.jsonl`, by its folder within the run: `.` or `seed-K`."""
+
+    def saved(self, env_steps: int, seconds: float) -> None:
+        """A checkpoint is on the disk, and took `seconds` to write."""
+
+    def profiled(self, seconds: dict[str, float]) -> None:
+        """The time split of one iteration."""
