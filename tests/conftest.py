@@ -8,8 +8,10 @@ from hypothesis import settings
 from jaxpar.envs import TASKS
 from tests.with_probes import PROBES
 
-# Compiling is most of the suite's time. The slow suite's timed runs drop this again.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+# Compiling is most of the suite's time. Whole training runs drop this flag again.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 settings.register_profile("quick", derandomize=True, max_examples=25, deadline=None, database=None)

@@ -58,7 +58,9 @@ def test_merged_statistics_equal_numpys_on_the_joined_data(devices):
         normalizer = jax.tree.map(lambda x, device=device: x[device], merged)
         assert normalizer.rows.tolist() == [0, keep.sum()]
         np.testing.assert_allclose(normalizer.mean, values[keep].mean(axis=0), rtol=1e-5)
-        np.testing.assert_allclose(normalizer.variance, values[keep].var(axis=0), rtol=1e-4)
+        # The constant feature's mean may be off by one rounding, which is 5e-7.
+        expected = values[keep].var(axis=0)
+        np.testing.assert_allclose(normalizer.variance, expected, rtol=1e-4, atol=1e-12)
         assert normalizer(values[0])[:, 2].tolist() == [0] * 40
 
 

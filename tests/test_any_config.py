@@ -49,7 +49,9 @@ plausible = st.fixed_dictionaries(
 @hypothesis.given(anything)
 def test_wild_values_give_a_plan_or_a_message_that_names_them(settings):
     try:
-        plan = make_plan(small_config("point", **{"agent.name": "td3", **settings}))
+        plan = make_plan(
+            jaxpar.load_config(small_config("point", agent={"name": "td3"}), **settings)
+        )
         plan.memory.check_fits()
     except JaxparError as error:
         assert any(key.rpartition(".")[2].split("_")[-1] in str(error) for key in settings)

@@ -17,7 +17,9 @@ def reach(tmp_path_factory):
     """The whole product, as a user runs it, on its main path."""
     folder = tmp_path_factory.mktemp("cli")
     options = ["--physics", "mjx", "--devices", "2", "--out", "run"]
-    done = python("-m", "jaxpar", "train", "fetch-reach", *options, cwd=folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("XLA_FLAGS")
+        done = python("-m", "jaxpar", "train", "fetch-reach", *options, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "run", done
 
@@ -76,6 +78,8 @@ def test_eval_explains_mistakes(reach, capsys, options, message):
         ("train fetch-push --seed -1", "seed must be at least 0"),
         ("train fetch-push --agent.lr fast", "agent.lr must be a number, not 'fast'"),
         ("train fetch-push seed=1", "unexpected 'seed=1'. Settings are written like"),
+        ("resume nowhere", "nowhere is not a run folder"),
+        ("resume nowhere --agent.lr 1", "resume does not take '--agent.lr'"),
         ("eval nowhere", "nowhere is not a run folder"),
     ],
 )

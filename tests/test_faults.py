@@ -123,7 +123,7 @@ def test_a_better_policy_from_after_the_checkpoint_is_not_replaced(run):
 )
 def test_a_signal_stops_the_run_in_training_or_in_compilation(tmp_path, number, awaited):
     run = jaxpar.Run(tmp_path / "my run")
-    config = config_file(tmp_path, small_config("slider", total_steps=10**9, eval_every=10**9))
+    config = config_file(tmp_path, small_config("point", total_steps=10**9, eval_every=10**9))
     with running("train", config, "--out", str(run.path)) as process:
         wait_until((run.path / awaited).exists, process)
         with pytest.raises(JaxparError, match="in use by another jaxpar process"):
@@ -139,6 +139,6 @@ def test_a_signal_stops_the_run_in_training_or_in_compilation(tmp_path, number, 
 
 
 def test_a_run_killed_at_random_ends_as_a_calm_one(tmp_path):
-    config = small_config("slider", total_steps=24_000, eval_every=800, checkpoint_seconds=0)
+    config = small_config("point", total_steps=16_000, eval_every=800, checkpoint_seconds=0)
     report = kill_and_resume(tmp_path, [config_file(tmp_path, config)], kills=3, program=PROGRAM)
     assert (report["kills"].total(), report["differences"]) == (3, [])

@@ -33,6 +33,15 @@ REACH_FIELDS = {
 }
 each_task = pytest.mark.parametrize("task", REFERENCES)
 each_physics = pytest.mark.parametrize("physics", ["native", "mjx"])
+# MJX takes half a minute to compile each task, so the quick suite gives it the hardest only.
+each_simulator = pytest.mark.parametrize(
+    ("task", "physics"),
+    [
+        *((task, "native") for task in REFERENCES),
+        ("fetch-pick-and-place", "mjx"),
+        *(pytest.param(task, "mjx", marks=pytest.mark.slow) for task in list(REFERENCES)[:2]),
+    ],
+)
 
 
 @functools.cache
@@ -53,8 +62,7 @@ def assert_fields_match(ours, theirs, summary):
     np.testing.assert_array_equal(ours["desired_goal"], theirs["desired_goal"])
 
 
-@each_task
-@each_physics
+@each_simulator
 def test_every_field_follows_the_reference_in_free_space(task, physics):
     ours, theirs = (side.play(wander, 30) for side in twins(task, physics))
     np.testing.assert_allclose(
@@ -70,8 +78,7 @@ def test_every_field_follows_the_reference_through_a_grasp(physics):
     assert_fields_match(ours, theirs, lambda error: np.median(error, axis=0).max())
 
 
-@each_task
-@each_physics
+@each_simulator
 def test_a_script_solves_the_task(task, physics):
     assert fidelity.success(twins(task, physics)[0].play(SOLVERS[task])) >= 0.9
 
@@ -135,8 +142,9 @@ def test_spaces_and_rewards_are_the_references(task, dense):
     np.testing.assert_array_equal(verdict.success, reference.unwrapped._is_success(achieved, goals))
 
 
+@pytest.mark.slow
 @each_task
-@pytest.mark.parametrize("physics", ["native", pytest.param("mjx", marks=pytest.mark.slow)])
+@each_physics
 def test_contacts_behave_like_the_references(task, physics):
     measures = fidelity.compare(task, *twins(task, physics, 16 if task == "fetch-reach" else 192))
     print(measures)

@@ -20,7 +20,7 @@ from tests.helpers import config_file, running, small_config, wait_until, withou
 @pytest.fixture
 def launch(tmp_path):
     """Gives the arguments of two processes, and a function that starts one."""
-    options = [config_file(tmp_path, small_config("slider")), "--out", str(tmp_path / "run")]
+    options = [config_file(tmp_path, small_config("point")), "--out", str(tmp_path / "run")]
     with contextlib.ExitStack() as stack:
 
         def start(arguments, *more, env=None):
@@ -49,7 +49,7 @@ def last_words(process, seconds=90):
 )
 def test_two_processes_equal_one_with_the_same_devices(launch, tmp_path, settings):
     pair, start = launch
-    flags = ["--host-timeout=30", *["--profile"] * ("overlap" in settings)]
+    flags = ["--task=slider", "--host-timeout=30", *["--profile"] * ("overlap" in settings)]
     flags += [
         f"--{key}" if value is True else f"--{key}={value}" for key, value in settings.items()
     ]

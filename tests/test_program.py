@@ -1,5 +1,6 @@
 """The fused program, on one device and on several."""
 
+import copy
 import dataclasses
 import functools
 import re
@@ -15,6 +16,7 @@ from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.td3 import TD3
 from jaxpar.core.types import DESIRED, Transition
 from jaxpar.engine.program import Program
+from jaxpar.engine.seeds import seed_keys
 from jaxpar.engine.tally import means
 from jaxpar.runs.plan import make_plan
 from tests.helpers import local_of, on_devices, shared_of, small_config, started
@@ -75,7 +77,9 @@ def test_the_first_rollout_does_not_depend_on_devices_or_physics(devices, physic
 
 @SPREADS
 def test_devices_and_seeds_get_distinct_goals_and_noise(devices, physics, agent):
-    other = started("slider", devices=devices, physics=physics, agent={"name": agent}, seed=1)
+    other = copy.copy(trained(devices, physics, agent))  # It shares the compiled program.
+    other.start_keys = seed_keys([1], stream=0)
+    other.start()
     other.train(3)
     actors = [local_of(trainer).actors for trainer in (trained(devices, physics, agent), other)]
     assert len(np.unique([each.worlds.obs[DESIRED] for each in actors])) == 16

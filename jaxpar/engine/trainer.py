@@ -34,11 +34,10 @@ class Trainer:
     ):
         self.program, self.devices = program, devices
         self.collectors, self.learners = self.divide(devices)
-        self._agents, self._eval_keys = stack_agents(agents), seed_keys(seeds, stream=1)
+        self.start_keys, self._eval_keys = (seed_keys(seeds, stream) for stream in (0, 1))
+        self._agents = stack_agents(agents)
         self._evaluator = Evaluator(program.envs, devices, eval_episodes)
-        env_ids = deal(program.sizes.num_envs, self.learners)
-        self._own_envs = range(env_ids.min(), env_ids.max() + 1)
-        self._init_args = (self._agents, seed_keys(seeds, stream=0), env_ids)
+        self._env_ids = deal(program.sizes.num_envs, self.learners)
         self._init = spread(
             program.init, self.learners, ("shared", "shared", "ids"), ("shared", "local")
         )
@@ -58,11 +57,11 @@ class Trainer:
     @functools.cached_property
     def state_shapes(self) -> PyTree:
         """The shapes of this process's shared and local state, without making them."""
-        return jax.eval_shape(self._init, *self._init_args)
+        return jax.eval_shape(self._init, self._agents, self.start_keys, self._env_ids)
 
     def start(self) -> None:
         """Make the first state, and compile."""
-        self.shared, self.local = self._init(*self._init_args)
+        self.shared, self.local = self._init(self._agents, self.start_keys, self._env_ids)
         self._compile()
 
     def _compile(self) -> None:
@@ -103,7 +102,8 @@ class Trainer:
         """Replace each seed's state with as much of it as was saved."""
         shared, local = self._changing()
         self.shared = snapshots.put_shared(shared, saved)._replace(agent=self.shared.agent)
-        local = snapshots.put_local(local, saved, self._own_envs)
+        own_envs = range(self._env_ids.min(), self._env_ids.max() + 1)
+        local = snapshots.put_local(local, saved, own_envs)
         self.local, self.pending = local["local"], local["pending"]
 
     def _changing(self) -> tuple[PyTree, PyTree]:

@@ -16,7 +16,7 @@ from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
 
 with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
     from mujoco import mjx
-    from mujoco.mjx._src import forward
+    from mujoco.mjx._src import forward, math
 
 
 class MjxPhysics(Physics):
@@ -31,7 +31,7 @@ class MjxPhysics(Physics):
         self._substep = jax.jit(self._trace_substep)
 
     def forward(self, state: PhysicsState) -> Fields:
-        with self._as_in_c():
+        with self._mended():
             return self._read(mjx.forward(self._model, self._data(state)))
 
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
@@ -45,7 +45,7 @@ class MjxPhysics(Physics):
 
     def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
         # The full Data lives for one substep only, so XLA drops whatever nobody reads.
-        with self._as_in_c():
+        with self._mended():
             data = mjx.step(self._model, self._data(state))
         state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
         return state, self._read(data)
@@ -59,9 +59,9 @@ class MjxPhysics(Physics):
         return {name: getattr(data, name).reshape(blank.shape) for name, blank in blanks.items()}
 
     @contextlib.contextmanager
-    def _as_in_c(self) -> Iterator[None]:
-        """While tracing, mend two places where MJX departs from C MuJoCo and has no setting."""
-        dot, velocity_stage = jnp.dot, forward.fwd_velocity
+    def _mended(self) -> Iterator[None]:
+        """While tracing, change three things in MJX for which it has no setting."""
+        dot, velocity_stage, quat_mul = jnp.dot, forward.fwd_velocity, math.quat_mul
 
         def exact_dot(a: jax.Array, b: jax.Array, **options: Any) -> jax.Array:
             options["precision"] = "highest"
@@ -70,11 +70,18 @@ class MjxPhysics(Physics):
         def with_weld_term(model: mjx.Model, data: mjx.Data) -> mjx.Data:
             return mjx_welds.add_velocity_term(self.model, velocity_stage(model, data))
 
+        def unfused_quat_mul(u: jax.Array, v: jax.Array) -> jax.Array:
+            # Fused along an arm, these take time exponential in its length on JAX 0.10's CPU.
+            return jax.lax.platform_dependent(
+                quat_mul(u, v), cpu=jax.lax.optimization_barrier, default=lambda quat: quat
+            )
+
         with (
             # A GPU's default, TF32, is too coarse for contacts. Box collisions ask for it by name.
             jax.default_matmul_precision("highest"),
             mock.patch.object(jnp, "dot", exact_dot),
             mock.patch.object(forward, "fwd_velocity", with_weld_term),
+            mock.patch.object(math, "quat_mul", unfused_quat_mul),
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco.mjx")
