@@ -8,7 +8,7 @@ from hypothesis import settings
 from jaxpar.envs import TASKS
 from tests.with_probes import PROBES
 
-# Compiling is most of the suite's time. Whole training runs drop this flag again.
+# Compiling is most of the suite's time. Tests that train on Fetch change this flag.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

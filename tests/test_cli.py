@@ -18,7 +18,7 @@ def reach(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cli")
     options = ["--physics", "mjx", "--devices", "2", "--out", "run"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("XLA_FLAGS")
+        patch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=1")
         done = python("-m", "jaxpar", "train", "fetch-reach", *options, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "run", done

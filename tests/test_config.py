@@ -70,7 +70,7 @@ def test_changing_the_agent_keeps_the_presets_settings():
         ('agent.name = "td4"', "unknown agent 'td4'. Did you mean 'td3'"),
         ("agent.gamma = 1", "agent.gamma must be at least 0 and below 1, not 1"),
         ("agent.lr = nan", "agent.lr must be a number, not nan"),
-        ("agent.hidden = [64, 0]", "agent.hidden must be at least 1, not 0"),
+        ("agent.hidden = [64, 0]", "agent.hidden must be at least 1 and at most 65,536, not 0"),
         ("num_envs = 1.5", "num_envs must be a whole number, not 1.5"),
         ("num_envs = true", "num_envs must be a whole number, not True"),
         ("devices = 0", "devices must be at least 1"),

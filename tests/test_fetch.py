@@ -87,6 +87,7 @@ def test_a_tumbling_cube_is_reported_as_the_reference_reports_it():
     env, reference = jaxpar.make("fetch-push"), make_reference("FetchPush-v4").unwrapped
     state, rng = env.reset(jax.random.key(0))[0], np.random.default_rng(0)
     reference.reset(seed=0)
+    reference.data.qvel[:] = 0  # Its arm has not quite come to rest, and ours has.
     for rotation in Rotation.random(20, rng=rng):
         pose, motion = [1.3, 0.7, 0.8, *rotation.as_quat(scalar_first=True)], rng.normal(size=6)
         cube = reference.data.joint("object0:joint")

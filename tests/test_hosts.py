@@ -87,6 +87,7 @@ def test_killing_one_process_ends_the_other(launch, tmp_path, victim, logged):
     assert "another task died" in last_words(processes[1 - victim], 40)
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_process_saves_both_and_the_run_goes_on_in_any_layout(launch, tmp_path):
     (pair, start), run = launch, jaxpar.Run(tmp_path / "run")
     processes = [start(each, "--total-steps=1e9", "--eval-every=1e5") for each in pair]

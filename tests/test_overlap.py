@@ -13,7 +13,10 @@ from jaxpar.runs.plan import make_plan
 from tests.helpers import local_of, shared_of, small_config, started
 
 
-@pytest.mark.parametrize(("physics", "devices", "seeds"), [("native", 2, 1), ("mjx", 4, 2)])
+@pytest.mark.parametrize(
+    ("physics", "devices", "seeds"),
+    [("native", 2, 1), pytest.param("mjx", 4, 2, marks=pytest.mark.slow)],
+)
 def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, seeds):
     config = small_config("slider", physics=physics, devices=devices, seeds=seeds, overlap=True)
     plan = make_plan(config)
@@ -54,7 +57,9 @@ def test_an_on_policy_agent_refuses_it(monkeypatch):
         make_plan(small_config("point", overlap=True))
 
 
-@pytest.mark.parametrize(("physics", "overlap"), [("mjx", False), ("native", True)])
+@pytest.mark.parametrize(
+    ("physics", "overlap"), [("native", True), pytest.param("mjx", False, marks=pytest.mark.slow)]
+)
 def test_the_time_split_covers_every_stage(tmp_path, physics, overlap):
     config = small_config("slider", devices=2, physics=physics, overlap=overlap)
     run = jaxpar.train(config, tmp_path, profile=True)

@@ -24,7 +24,9 @@ from tests.helpers import (
 )
 
 
-@pytest.mark.parametrize(("physics", "devices"), [("native", 1), ("mjx", 2)])
+@pytest.mark.parametrize(
+    ("physics", "devices"), [("mjx", 2), pytest.param("native", 1, marks=pytest.mark.slow)]
+)
 def test_each_seed_matches_its_run_alone(physics, devices):
     options = {"physics": physics, "devices": devices}
     together = started("slider", seed=4, seeds=2, **options)

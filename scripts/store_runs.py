@@ -1,0 +1,43 @@
+"""Store small runs of the current format under tests/stored, for later releases to open.
+
+Run it once for each new format version, and never change the runs of a released one.
+"""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jaxpar
+from jaxpar.runs.folder import FORMAT_VERSION
+
+TINY: dict[str, Any] = {
+    **{"num_envs": 2, "rollout_steps": 20, "batch_size": 8, "replay_ratio": 2, "total_steps": 160},
+    **{"eval_every": 80, "eval_episodes": 2, "devices": 2, "checkpoints_kept": 1},
+    **{"agent.hidden": [4], "replay.capacity": 200},
+}
+RUNS: dict[str, dict[str, Any]] = {
+    "alone": {"task": "fetch-pick-and-place"},
+    "sweep": {"agent.name": "td3", "overlap": True, "sweep.agent.lr": [1e-3, 1e-2]},
+}
+
+
+def probe(run: jaxpar.Run) -> list[float]:
+    """The action of a run's latest policy on a fixed observation."""
+    policy = jaxpar.load_policy(run, "latest")
+    shapes = policy.observation_shapes
+    return policy({name: np.linspace(0, 1, size) for name, (size,) in shapes.items()}).tolist()
+
+
+def main() -> None:
+    folder, actions = Path(f"tests/stored/format-{FORMAT_VERSION}"), {}
+    for name, settings in RUNS.items():
+        run = jaxpar.train("fetch-reach", folder / name, sizes="cpu", **TINY, **settings)
+        (run.path / ".lock").unlink(missing_ok=True)
+        actions[name] = {member: probe(each) for member, each in run.members.items()}
+    (folder / "actions.json").write_text(json.dumps(actions, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""Runs that earlier releases stored still open, whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxpar
+from jaxpar.runs import files
+from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.runs.folder import FORMAT_VERSION
+from scripts.store_runs import probe
+
+STORED = Path(__file__).parent / "stored"
+each_run = pytest.mark.parametrize(
+    "path",
+    sorted(path.parent for path in STORED.glob("*/*/run.json")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
+)
+
+
+def test_every_format_has_stored_runs():
+    formats = {json.loads(path.read_text())["format"] for path in STORED.glob("*/*/run.json")}
+    assert formats == set(range(1, FORMAT_VERSION + 1))
+
+
+@each_run
+def test_its_metrics_and_policies_open(path):
+    expected = json.loads((path.parent / "actions.json").read_text())[path.name]
+    members = jaxpar.Run.open(path).members
+    assert members.keys() == expected.keys()
+    for name, member in members.items():
+        assert [line["env_steps"] for line in member.metrics] == [0, 80, 160]
+        assert probe(member) == pytest.approx(expected[name], abs=1e-5)
+
+
+@each_run
+def test_it_resumes_with_its_replay(path, tmp_path):
+    def actions(run, step):
+        shard = Checkpoints(run).open(step).folder / "local-0.npz"
+        return files.read_arrays(shard)["local/replay/ring/data/action"][:, :60]
+
+    run = jaxpar.resume(shutil.copytree(path, tmp_path / "run"), total_steps=200)
+    for name, member in run.members.items():
+        assert member.metrics[-1]["env_steps"] == 200
+        stored = actions(jaxpar.Run(path / name), 160)
+        assert stored.all()
+        np.testing.assert_array_equal(actions(member, 200), stored)
