@@ -40,7 +40,7 @@ def kill_and_resume(
     for index in range(kills):
         moment = MOMENTS[index % len(MOMENTS)]
         with subprocess.Popen(command, **quiet) as process:
-            delays = {"start": start_s / 3, "training": 1.5 * training_s / kills, "save": 0.01}
+            delays = {"start": 0.8 * start_s, "training": 1.5 * training_s / kills, "save": 0.01}
             _wait_for(_has_come(moment, killed), process)
             time.sleep(rng.uniform(0, delays[moment]))
             process.kill()

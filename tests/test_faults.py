@@ -111,6 +111,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(run):
     assert contents(run.path / "checkpoints") == before
 
 
+def test_a_start_that_was_cut_short_can_be_repeated(finished, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Checkpoints, "commit", lambda *_: 1 / 0)
+        jaxpar.train(finished.config, tmp_path)
+    assert (tmp_path / "config.toml").exists()
+    assert outcome(jaxpar.train(finished.config, tmp_path)) == outcome(finished)
+
+
 def test_a_better_policy_from_after_the_checkpoint_is_not_replaced(run):
     jaxpar.load_policy(run).save(run.policy_file("best"), score=(1.0, 0.0))
     before = run.policy_file("best").read_bytes()

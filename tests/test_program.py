@@ -117,7 +117,7 @@ def test_an_update_has_one_collective_and_only_shared_state_guards_it():
     conds = [eqn.params["branches"] for eqn in equations(jaxpr) if eqn.primitive.name == "cond"]
     counts = [[collectives(branch.jaxpr) for branch in branches] for branches in conds]
     # Only the warm-up and the actor's delay, which both count in shared state, guard any.
-    assert [count for count in counts if any(count)] == [[2, 0], [1, 1]]
+    assert [count for count in counts if any(count)] == [[0, 2], [1, 1]]
 
 
 def test_no_update_runs_before_an_episode_has_finished():

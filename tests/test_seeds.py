@@ -11,6 +11,7 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.engine.program import Program
+from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.group import across_seeds
 from jaxpar.runs.plan import make_plan
 from tests.helpers import (
@@ -49,7 +50,9 @@ def test_branches_stay_branches_under_the_seed_axis():
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
-    config = small_config("point", devices=2, seeds=2, sweep={"agent.lr": [1e-3, 1e-2]})
+    config = small_config(
+        "point", devices=2, seeds=2, warmup_steps=160, sweep={"agent.lr": [1e-3, 1e-2]}
+    )
     traces, epoch = [], Program.epoch
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Program, "epoch", lambda *args: traces.append(1) or epoch(*args))
@@ -80,7 +83,8 @@ def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
     failed = contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints")
     with pytest.raises(JaxparError, match=r"agent.lr=1e\+30/seed-0: learning diverged"):
         jaxpar.resume(tmp_path, total_steps=320)
-    assert beside_nans.metrics[-1]["env_steps"] == 320
+    updates = Checkpoints(beside_nans).open(320).arrays["learner/critics/optimizer/0/count"]
+    assert updates == beside_nans.metrics[-1]["updates"] == 30
     assert contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints") == failed
 
 

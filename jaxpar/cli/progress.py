@@ -12,9 +12,15 @@ from jaxpar.runs.plan import Plan
 from jaxpar.runs.watcher import Watcher
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Ctrl-C also ends a `tee` that reads this, and the run has yet to save."""
+        self.quiet = True
+
+
 class Display(Watcher):
     def __init__(self) -> None:
-        self._console = Console(
+        self._console = _Console(
             stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
         self._bar = Progress(

@@ -40,7 +40,7 @@ def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]
     each = count // processes if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
     if each > MAX_DEVICES:
         raise JaxparError(f"a process can use at most {MAX_DEVICES} devices, not {each:,}")
-    if each > jax.config.jax_num_cpu_devices:
+    if each > jax.config.values["jax_num_cpu_devices"]:
         with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
             jax.config.update("jax_num_cpu_devices", each)
     try:
@@ -64,7 +64,7 @@ def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]
             f"{each} CPU devices were asked for, but JAX has already started with {available}. "
             f"Call jax.config.update('jax_num_cpu_devices', {each}) before any other use of JAX."
         )
-    raise JaxparError(f"{count} devices were asked for, but there are {describe(found)}.")
+    raise JaxparError(f"devices is {count}, but there are {describe(found)}. Lower --devices.")
 
 
 def by_process(devices: Sequence[Any]) -> list[list[Any]]:

@@ -94,7 +94,7 @@ def largest_of_all(*values: float) -> list[float]:
     """The largest of each value over the processes, so that they all decide alike."""
     if process_count() == 1:
         return list(values)
-    return multihost_utils.process_allgather(np.float32(values)).max(axis=0).tolist()
+    return multihost_utils.process_allgather(np.array(values, np.float32)).max(axis=0).tolist()
 
 
 @contextlib.contextmanager

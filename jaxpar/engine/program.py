@@ -131,11 +131,12 @@ class Program:
             return self.update(agent, learner, self.draw(stored, draw_key), update_key)
 
         nothing = _zeros(jax.eval_shape(improve, learner, stored)[1])
-        # The updates hold collectives, so only shared state may decide whether they run.
+        # The updates hold collectives, so only shared state may decide whether they run. A seed
+        # that had failed before a resume starts afresh, and must not hold the others back.
         learner, counted = jax.lax.cond(
-            in_any_seed(shared.warmup_left > 0),
-            lambda learner, _: (learner, nothing),
+            in_any_seed(shared.warmup_left == 0),
             improve,
+            lambda learner, _: (learner, nothing),
             learner,
             stored,
         )

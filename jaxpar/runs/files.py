@@ -40,6 +40,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+        if os.name == "posix":  # There the new name is safe only once its folder is synced too.
+            folder = os.open(path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
 
 
 def sync(file: IO[Any]) -> None:

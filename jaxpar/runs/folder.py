@@ -17,7 +17,7 @@ from jaxpar.runs.config import Config, build, flatten
 
 FORMAT_VERSION = 1
 POLICIES = ("best", "latest")
-_LOCK = ".lock"
+_LOCK, _UNFINISHED = ".lock", ".creating"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,16 @@ class Run:
         finally:
             lock.release()
 
-    def check_vacant(self) -> None:
+    @contextlib.contextmanager
+    def creating(self) -> Iterator[None]:
+        """Hold a vacant folder, and mark it so that a start which is cut short can be repeated."""
+        self._check_vacant()
+        with self.locked():
+            self._check_vacant()  # Another process may have come and gone meanwhile.
+            files.write_text(self.path / _UNFINISHED, "")
+            yield
+
+    def _check_vacant(self) -> None:
         path = self.path
         with files.explained(f"cannot write to {path}"):
             if (path / "run.json").exists():
@@ -48,6 +57,8 @@ class Run:
                     f"{path} already holds a run. Continue it with `jaxpar resume`, or choose "
                     "another --out."
                 )
+            if (path / _UNFINISHED).exists():
+                return
             if path.exists() and (path.is_file() or {p.name for p in path.iterdir()} - {_LOCK}):
                 raise JaxparError(
                     f"{path} exists and is not an empty folder. Choose another --out."
@@ -62,19 +73,22 @@ class Run:
         """This makes the folder a run, so it comes after all else that resuming needs."""
         manifest = json.dumps({"format": FORMAT_VERSION, **provenance}, indent=2)
         files.write_text(self.path / "run.json", manifest + "\n")
+        (self.path / _UNFINISHED).unlink(missing_ok=True)
 
     def note_resume(self, provenance: Mapping[str, Any]) -> None:
-        manifest = json.loads((self.path / "run.json").read_text(encoding="utf-8-sig"))
+        manifest = json.loads((self.path / "run.json").read_bytes())
         self.write_manifest(manifest | {"resumes": [*manifest.get("resumes", []), provenance]})
 
     @classmethod
     def open(cls, path: "str | Path | Run") -> "Run":
         path = path.path if isinstance(path, Run) else Path(path).expanduser()
         manifest = path / "run.json"
-        if not manifest.is_file():
-            raise JaxparError(f"{path} is not a run folder: it has no run.json")
+        with files.explained(f"cannot read {manifest}"):
+            if not manifest.is_file():
+                raise JaxparError(f"{path} is not a run folder: it has no run.json")
+            text = manifest.read_bytes()
         try:
-            version = int(json.loads(manifest.read_text(encoding="utf-8-sig"))["format"])
+            version = int(json.loads(text)["format"])
         except (ValueError, KeyError, TypeError) as error:
             raise JaxparError(f"{manifest} is damaged: {error}") from error
         if version > FORMAT_VERSION:

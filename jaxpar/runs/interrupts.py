@@ -4,13 +4,16 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from jaxpar.core.errors import Interrupted
 
 # Tools such as `timeout` send one signal twice.
 _DOUBLE_SECONDS = 1.0
+Result = TypeVar("Result")
 
 
 class StopRequest:
@@ -44,3 +47,11 @@ class StopRequest:
         if insists or not self.can_wait:
             self._abandoned = True
             raise KeyboardInterrupt
+
+
+def interruptibly(work: Callable[[], Result]) -> Result:
+    """Do `work` in another thread: this one would not hear a signal while XLA compiles."""
+    worker = ThreadPoolExecutor(max_workers=1)
+    result = worker.submit(work)
+    worker.shutdown(wait=False)
+    return result.result()

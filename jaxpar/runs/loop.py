@@ -16,7 +16,7 @@ from jaxpar.runs.checkpoints import Checkpoint, Progress
 from jaxpar.runs.config import fixed_settings
 from jaxpar.runs.folder import Run
 from jaxpar.runs.group import members
-from jaxpar.runs.interrupts import StopRequest
+from jaxpar.runs.interrupts import StopRequest, interruptibly
 from jaxpar.runs.plan import Plan
 from jaxpar.runs.policy import Policy, shapes_of
 from jaxpar.runs.recorder import Recorder
@@ -28,7 +28,8 @@ EPOCH_SECONDS = 1.0
 
 
 class Loop:
-    def __init__(self, plan: Plan, run: Run, start: Start, watcher: Watcher):
+    def __init__(self, plan: Plan, run: Run, start: Start, watcher: Watcher, clock_zero: float):
+        """`clock_zero` is the age of this process at which the run's `wall_s` reads 0."""
         self.plan, self.trainer, self.run, self.watcher = plan, plan.trainer, run, watcher
         configs = members(plan.config)
         self._start = {name: start.checkpoints.get(name, Checkpoint()) for name in configs}
@@ -40,7 +41,7 @@ class Loop:
         }
         self._shapes = shapes_of(self.trainer.program.envs.env.observation_space.sample())
         self._iterations = start.progress.env_steps // plan.iteration_steps
-        self._earlier_seconds = start.progress.wall_s
+        self._clock_zero = clock_zero
         self._seconds: dict[str, float] = {}
         """What the latest of each kind of work took."""
         self._trained = (0, 0.0)
@@ -60,9 +61,10 @@ class Loop:
         with stop.listening():
             self._begin()
             stop.can_wait = True
-            signal = self._train_until_stopped(stop) or stop.signal
+            self._train_until_stopped(stop)
+            (signal,) = largest_of_all(stop.signal)
         if signal and self._healthy():
-            raise Interrupted(signal, self.run.path, self.env_steps)
+            raise Interrupted(int(signal), self.run.path, self.env_steps)
 
     def raise_failures(self) -> None:
         failures = [
@@ -87,11 +89,11 @@ class Loop:
     def _begin(self) -> None:
         self.watcher.planned(self.plan, self.run, self.env_steps)
         with self._timed("compile"):
-            self.trainer.start()
+            interruptibly(self.trainer.start)
             with failing_together():
                 if any(checkpoint.arrays for checkpoint in self._start.values()):
                     self.trainer.restore(list(self._start.values()))
-            scores = self.trainer.evaluate()
+            scores = interruptibly(self.trainer.evaluate)
         self.watcher.compiled(self._seconds["compile"])
         with failing_together():  # Only now that the checkpoint is known to fit.
             for _, _, recorder in self._healthy():
@@ -99,20 +101,22 @@ class Loop:
         if self._iterations == 0:
             self._record(scores)
 
-    def _train_until_stopped(self, stop: StopRequest) -> int:
-        """Gives the signal that any process got, or 0."""
+    def _train_until_stopped(self, stop: StopRequest) -> None:
         pace, signal, saved_at = 1, 0.0, time.monotonic()
         while not (self.finished or signal):
+            healthy = self._healthy()
             count = self._advance(pace)
             overdue = time.monotonic() - saved_at >= self.plan.config.checkpoint_seconds
             seconds, due, signal = largest_of_all(self._seconds["epoch"], overdue, stop.signal)
             if due or signal or self.finished:
                 self._save()
                 saved_at = time.monotonic()
+            for _, name, recorder in healthy:
+                if recorder.failure and not self.finished:
+                    self.watcher.noticed(f"{name}: {recorder.failure} The others go on.")
             # Iterations that learn may take far longer than those before them.
             first_to_learn = self._iterations == self.plan.sizes.warmup_iterations
             pace = 1 if first_to_learn else max(1, int(count * EPOCH_SECONDS / seconds))
-        return int(signal)
 
     def _advance(self, pace: int) -> int:
         """Train for up to `pace` iterations, and evaluate if that is due."""
@@ -199,7 +203,7 @@ class Loop:
         return [Policy(recorder.config.agent, own, self._shapes) for recorder, own in params]
 
     def _wall_seconds(self) -> float:
-        return round(self._earlier_seconds + machine.seconds_since_start(), 2)
+        return round(machine.seconds_since_start() - self._clock_zero, 2)
 
     @contextlib.contextmanager
     def _timed(self, name: str) -> Iterator[None]:

@@ -25,7 +25,7 @@ def seconds_since_start() -> float:
 
 def cache_compilations() -> None:
     """Keep compiled programs between runs, unless the user has already told JAX where to."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxpar"))
 
 

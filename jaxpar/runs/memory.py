@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -83,8 +84,19 @@ def exhaustion_explained() -> Iterator[None]:
 
 def _room(device: Any) -> float:
     if device.platform == "cpu":
-        return psutil.virtual_memory().available
+        return min([psutil.virtual_memory().available, *_job_limits()])
     return (device.memory_stats() or {}).get("bytes_limit", float("inf"))
+
+
+def _job_limits() -> list[int]:
+    """What Slurm or a container allows this process, through Linux's control groups."""
+    own_groups = Path("/proc/self/cgroup")
+    if not own_groups.exists():
+        return []
+    group = Path(own_groups.read_text().rpartition("::")[2].strip())
+    paths = (Path(f"/sys/fs/cgroup/{each}/memory.max") for each in (group, *group.parents))
+    limits = (path.read_text().strip() for path in paths if path.exists())
+    return [int(limit) for limit in limits if limit != "max"]
 
 
 def _bytes(shapes: PyTree) -> int:

@@ -37,7 +37,6 @@ class Recorder:
         if self._writes:
             self.run.rewind_metrics(env_steps)
             self.checkpoints.keep_only(self.checkpoints.steps())  # Clears half-written ones.
-            (self.run.path / FAILURE).unlink(missing_ok=True)
 
     def count(self, rows: Tally) -> None:
         self.counted = accumulate(self.counted, rows)
@@ -74,6 +73,8 @@ class Recorder:
             policy.save(self.run.policy_file("latest"))
 
     def prune(self, newest: int) -> None:
+        """Remove what a new checkpoint has outdated."""
+        (self.run.path / FAILURE).unlink(missing_ok=True)
         self._kept = [*self._kept, newest][-self.config.checkpoints_kept :]
         self.checkpoints.keep_only(self._kept)
 

@@ -11,7 +11,7 @@ from jaxpar.core.types import by_path
 from jaxpar.engine.hosts import failing_together, gather_text
 from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from jaxpar.runs.config import Config, fixed_settings
-from jaxpar.runs.files import DamagedFileError
+from jaxpar.runs.files import DamagedFileError, explained
 from jaxpar.runs.folder import Run
 from jaxpar.runs.group import members
 from jaxpar.runs.plan import Plan
@@ -74,10 +74,11 @@ def latest_start(run: Run, config: Config, report: Report) -> Start:
     agents, failures = members(config), {}
     for name in agents.keys() - {"."}:  # A lone agent that failed gets another try.
         if (note := run.path / name / FAILURE).exists():
-            failures[name] = note.read_text(encoding="utf-8").strip()
+            with explained(f"cannot read {note}"):
+                failures[name] = note.read_text(encoding="utf-8").strip()
     stores = {name: Checkpoints(Run(run.path / name)) for name in agents if name not in failures}
     with failing_together():
-        steps = _common_steps(run, stores, len(agents))
+        steps = _common_steps(run, stores, len(agents), report)
     if len(set(gather_text(str(steps)))) > 1:
         raise JaxparError(f"the processes see different checkpoints. They must share {run.path}.")
 
@@ -100,9 +101,14 @@ def latest_start(run: Run, config: Config, report: Report) -> Start:
     )
 
 
-def _common_steps(run: Run, stores: dict[str, Checkpoints], agents: int) -> list[int]:
+def _common_steps(
+    run: Run, stores: dict[str, Checkpoints], agents: int, report: Report
+) -> list[int]:
     if not stores:
-        raise JaxparError(f"every agent in {run.path} has failed; each folder's {FAILURE} says why")
+        raise JaxparError(
+            f"every agent in {run.path} has failed, as each one's {FAILURE} says. To try again, "
+            "resume each of their folders."
+        )
     steps = {name: store.steps() for name, store in stores.items()}
     for name, own in steps.items() if agents > 1 else ():
         with contextlib.suppress(DamagedFileError):
@@ -111,7 +117,14 @@ def _common_steps(run: Run, stores: dict[str, Checkpoints], agents: int) -> list
                     f"{run.path / name} has gone on by itself, so the agents are no longer in "
                     "step. Resume each of their folders."
                 )
-    return sorted(set.intersection(*map(set, steps.values())))
+    common = sorted(set.intersection(*map(set, steps.values())))
+    newest = {name: max(own, default=-1) for name, own in steps.items()}
+    if len(set(newest.values())) > 1:
+        behind = f"{run.path / min(newest, key=newest.__getitem__)} lacks the newest checkpoint"
+        if not common:
+            raise JaxparError(f"{behind}. Resume each agent's folder by itself.")
+        report(f"{behind}, so all agents go back to step {common[-1]:,}.")
+    return common
 
 
 def _check_unchanged(run: Run, progress: Progress, config: Config) -> None:

@@ -49,11 +49,12 @@ def train(
             start = new_start(plan, watcher.noticed)
         with failing_together():
             if jax.process_index() == 0:
-                run.check_vacant()
-                held.enter_context(run.locked())
-                run.check_vacant()  # Another process may have come and gone meanwhile.
+                held.enter_context(run.creating())
                 _create(run, plan, start)
-        loop = Loop(plan, run, start, watcher)
+        with failing_together():
+            if not (run.path / "run.json").exists():
+                raise JaxparError(f"all processes must share {run.path}, for its checkpoints")
+        loop = Loop(plan, run, start, watcher, clock_zero=0.0)
         loop.train()
         loop.raise_failures()
         if profile:
@@ -72,7 +73,7 @@ def resume(
 
     `changes` are settings that leave its meaning alone, such as `devices`.
     """
-    watcher = watcher or Watcher()
+    watcher, called_at = watcher or Watcher(), machine.seconds_since_start()
     if fixed := sorted(changes.keys() - set(ADJUSTABLE)):
         raise JaxparError(
             f"resume cannot change {fixed[0]}, only {', '.join(ADJUSTABLE)}. To change more, "
@@ -87,7 +88,8 @@ def resume(
                 held.enter_context(run.locked())
                 _check_relatives_idle(run)
         plan = _agreed_plan(config)
-        loop = Loop(plan, run, latest_start(run, plan.config, watcher.noticed), watcher)
+        start = latest_start(run, plan.config, watcher.noticed)
+        loop = Loop(plan, run, start, watcher, clock_zero=called_at - start.progress.wall_s)
         if loop.finished:
             watcher.noticed(_why_finished(plan, run, loop.env_steps))
         else:
