@@ -5,7 +5,9 @@ metrics and the last checkpoint are the same, bit for bit.
 """
 
 import argparse
+import contextlib
 import json
+import math
 import random
 import subprocess
 import sys
@@ -21,7 +23,7 @@ from jaxpar.runs import files
 from jaxpar.runs.checkpoints import Checkpoints
 
 JAXPAR = (sys.executable, "-m", "jaxpar")
-PUSH = "fetch-push --total-steps 2e5 --eval-every 6400 --eval-episodes 8 --replay.capacity 5e4"
+PUSH = "fetch-push --total-steps 2e5 --eval-every 3200 --eval-episodes 8 --replay.capacity 5e4"
 MOMENTS = ("start", "save", "training", "save", "training")
 
 
@@ -37,18 +39,26 @@ def kill_and_resume(
 
     command = [*program, "train", *options, "--out", str(killed), "--checkpoint-seconds", "0"]
     landed: Counter[str] = Counter()
+    delays = {"start": start_s, "training": 3 * training_s / kills, "save": 0.01}
     for index in range(kills):
         moment = MOMENTS[index % len(MOMENTS)]
+        # A kill comes early if the run gets ahead of its share, so that there is some left for all.
+        share = max(_saved_steps(killed), 0.8 * metrics[-1]["env_steps"] * (index + 1) / kills)
+        has_come, deadline = _has_come(moment, killed), math.inf
         with subprocess.Popen(command, **quiet) as process:
-            delays = {"start": 0.8 * start_s, "training": 1.5 * training_s / kills, "save": 0.01}
-            _wait_for(_has_come(moment, killed), process)
-            time.sleep(rng.uniform(0, delays[moment]))
+            while time.monotonic() < deadline and _saved_steps(killed) <= share:
+                if process.poll() is not None:
+                    raise RuntimeError(f"{command} ended with {process.returncode} before its kill")
+                if deadline == math.inf and has_come():
+                    deadline = time.monotonic() + rng.uniform(0, delays[moment])
+                time.sleep(0.002)
             process.kill()
         half_written = [
             step for step in killed.glob("checkpoints/*") if not (step / "shared.npz").exists()
         ]
-        landed["during a save" if half_written and moment != "start" else moment] += 1
-        print(f"kill {index + 1}: {Checkpoints(jaxpar.Run(killed)).steps()}", file=sys.stderr)
+        elsewhere = "while starting" if moment == "start" else "while training"
+        landed["during a save" if half_written and moment != "start" else elsewhere] += 1
+        print(f"kill {index + 1}: saved at step {_saved_steps(killed):,}", file=sys.stderr)
         command = resume
     subprocess.run(resume, check=True, **quiet)
     expected, actual = outcome(jaxpar.Run(calm)), outcome(jaxpar.Run(killed))
@@ -81,11 +91,10 @@ def _has_come(moment: str, run: Path) -> Callable[[], bool]:
     }[moment]
 
 
-def _wait_for(condition: Callable[[], bool], process: subprocess.Popen) -> None:
-    while not condition():
-        if process.poll() is not None:
-            raise RuntimeError(f"{process.args!r} ended with {process.returncode} before its kill")
-        time.sleep(0.002)
+def _saved_steps(run: Path) -> int:
+    with contextlib.suppress(FileNotFoundError):  # The run may be pruning.
+        return max(Checkpoints(jaxpar.Run(run)).steps(), default=0)
+    return 0
 
 
 def main() -> int:
