@@ -22,9 +22,11 @@ Report = dict[str, Any]
 
 def check(small: bool) -> Report:
     """MJX against C MuJoCo, under the same controllers."""
+    import jaxpar
     from benchmarks import fidelity
 
-    sides = [fidelity.Episodes(TASK, name, 4 if small else 512) for name in ("mjx", "native")]
+    envs = (jaxpar.make(TASK, name) for name in ("mjx", "native"))
+    sides = [fidelity.Episodes(env, 4 if small else 512) for env in envs]
     measures = fidelity.compare(TASK, *sides)
     # A few episodes show that the gripper moves alike, and are too few for the averages.
     faults = [name for name in fidelity.faults(measures) if not small or "gripper" in name]

@@ -1,5 +1,6 @@
 """Scripted Fetch controllers, which act on a batch of observations and the step number."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -73,5 +74,6 @@ def bump(obs: Obs, step: int) -> np.ndarray:
 SOLVERS = {"fetch-reach": reach, "fetch-push": push, "fetch-pick-and-place": pick}
 
 
+@functools.cache
 def noisy(controller: Controller, scale: float) -> Controller:
     return lambda obs, step: np.clip(controller(obs, step) + scale * _noise(obs, step), -1, 1)

@@ -6,6 +6,7 @@ same measurements.
 
 import argparse
 import copy
+import functools
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import numpy as np
 
 import jaxpar
 from benchmarks.controllers import SOLVERS, Controller, Obs, bump, noisy, wander
+from jaxpar.core.env import Env
 from jaxpar.envs.reference import make_reference
 
 REFERENCES = {
@@ -27,8 +29,7 @@ NOISE = 0.4
 class Episodes:
     """A batch of jaxpar's episodes, which controllers can play again and again."""
 
-    def __init__(self, task: str, physics: str, count: int):
-        env = jaxpar.make(task, physics)
+    def __init__(self, env: Env, count: int):
         keys = jax.random.split(jax.random.key(0), count)
         self._state, self.start = jax.jit(jax.vmap(env.reset))(keys)
         self._step = jax.jit(jax.vmap(env.step))
@@ -48,8 +49,9 @@ class ReferenceEpisodes:
     def __init__(self, task: str, start: Obs):
         self._env: Any = make_reference(REFERENCES[task]).unwrapped
         self._start = jax.device_get(start)
+        self.play = functools.cache(self._play)  # The reference is slow.
 
-    def play(self, controller: Controller, steps: int = 50) -> Obs:
+    def _play(self, controller: Controller, steps: int = 50) -> Obs:
         env, worlds = self._env, []
         for cube in self._start["achieved_goal"]:
             env.reset(seed=0)
@@ -118,10 +120,10 @@ def faults(measures: dict[str, Any]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--physics", default="auto")
-    parser.add_argument("--episodes", type=int, default=256)
+    parser.add_argument("--episodes", type=int, default=192)
     args = parser.parse_args()
     for task in REFERENCES:
-        ours = Episodes(task, args.physics, args.episodes)
+        ours = Episodes(jaxpar.make(task, args.physics), args.episodes)
         print(f"{task}: jaxpar, then the reference")
         for name, value in compare(task, ours, ReferenceEpisodes(task, ours.start)).items():
             print(f"  {name:18} {np.round(value, 4)}", flush=True)

@@ -46,7 +46,7 @@ each_simulator = pytest.mark.parametrize(
 
 @functools.cache
 def twins(task, physics, count=16):
-    ours = Episodes(task, physics, count)
+    ours = Episodes(jaxpar.make(task, physics), count)
     return ours, ReferenceEpisodes(task, ours.start)
 
 
