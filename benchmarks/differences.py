@@ -46,7 +46,7 @@ CHANGES = (stock_weld, stock_fingers, stock_solver, all_stock_settings, no_palm)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--task", default="fetch-push", choices=list(fidelity.REFERENCES)[1:])
+    parser.add_argument("--task", default="fetch-push", choices=list(fidelity.SOLVERS)[1:])
     parser.add_argument("--episodes", type=int, default=192)
     args = parser.parse_args()
     theirs = None

@@ -16,13 +16,10 @@ import numpy as np
 import jaxpar
 from benchmarks.controllers import SOLVERS, Controller, Obs, bump, noisy, wander
 from jaxpar.core.env import Env
+from jaxpar.envs import TASKS
 from jaxpar.envs.reference import make_reference
 
-REFERENCES = {
-    "fetch-reach": "FetchReach-v4",
-    "fetch-push": "FetchPush-v4",
-    "fetch-pick-and-place": "FetchPickAndPlace-v4",
-}
+REFERENCES = {name: str(TASKS[name].reference) for name in (*SOLVERS, "fetch-slide")}
 NOISE = 0.4
 
 
@@ -122,7 +119,7 @@ def main() -> None:
     parser.add_argument("--physics", default="auto")
     parser.add_argument("--episodes", type=int, default=192)
     args = parser.parse_args()
-    for task in REFERENCES:
+    for task in SOLVERS:
         ours = Episodes(jaxpar.make(task, args.physics), args.episodes)
         print(f"{task}: jaxpar, then the reference")
         for name, value in compare(task, ours, ReferenceEpisodes(task, ours.start)).items():

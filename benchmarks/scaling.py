@@ -15,9 +15,12 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 SEEDS = 16
-# Cores, the part of an iteration that is timed, and settings.
+# Two runs that share nothing show what the machine allows: its cores may not be independent.
+CEILING = "1 device, beside another run"
+# Cores (-1 is the second alone), the part that is timed, and settings.
 LAYOUTS: dict[str, tuple[int, str, dict[str, Any]]] = {
     "1 device, 1 core": (1, "all", {"devices": 1}),
+    CEILING: (-1, "all", {"devices": 1}),
     "1 device, 2 cores": (2, "all", {"devices": 1}),
     "2 devices, 2 cores": (2, "all", {"devices": 2}),
     "overlap, 2 cores": (2, "all", {"devices": 2, "overlap": True}),
@@ -66,7 +69,8 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
 
 def serve(name: str, pipe: Connection) -> None:
     cores, part, settings = LAYOUTS[name]
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    both = sorted(os.sched_getaffinity(0))[:2]
+    os.sched_setaffinity(0, both[:cores] if cores > 0 else both[cores:])
     started = time.perf_counter()
     work = workload(part, settings)
     pipe.send(time.perf_counter() - started)
@@ -78,11 +82,12 @@ def serve(name: str, pipe: Connection) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--only", nargs="+", choices=LAYOUTS, default=list(LAYOUTS))
     args = parser.parse_args()
+    names = dict.fromkeys(args.only + ["1 device, 1 core"] * (CEILING in args.only))
     context, pipes, start_s = multiprocessing.get_context("spawn"), {}, {}
-    for name in args.only:
+    for name in names:
         pipes[name], theirs = context.Pipe()
         context.Process(target=serve, args=(name, theirs), daemon=True).start()
         theirs.close()
@@ -91,8 +96,10 @@ def main() -> None:
     samples: dict[str, list[float]] = {name: [] for name in pipes}
     for _ in range(1 + args.repeats):
         for name, pipe in pipes.items():
-            pipe.send(True)
-            samples[name].append(1e3 * pipe.recv())
+            together = [pipe, pipes["1 device, 1 core"]] if name == CEILING else [pipe]
+            for each in together:
+                each.send(True)
+            samples[name].append(1e3 * max(each.recv() for each in together))
     for name, (_warm_up, *times) in samples.items():
         pipes[name].send(False)
         spread = {"median": statistics.median(times), "min": min(times), "max": max(times)}

@@ -10,7 +10,11 @@ if TYPE_CHECKING:
     from jaxpar.core.errors import Interrupted, JaxparError
     from jaxpar.engine.hosts import Hosts
     from jaxpar.envs import make
+    from jaxpar.runs.collecting import collect
     from jaxpar.runs.config import Config
+    from jaxpar.runs.datasets import load_dataset, save_dataset
+    from jaxpar.runs.episodes import split_episodes
+    from jaxpar.runs.experience import load_replay
     from jaxpar.runs.folder import Run
     from jaxpar.runs.loading import load_config
     from jaxpar.runs.policy import load_policy
@@ -25,11 +29,16 @@ __all__ = [
     "JaxparError",
     "Run",
     "Watcher",
+    "collect",
     "evaluate",
     "load_config",
+    "load_dataset",
     "load_policy",
+    "load_replay",
     "make",
     "resume",
+    "save_dataset",
+    "split_episodes",
     "train",
 ]
 
@@ -40,11 +49,16 @@ _HOMES = {
     "JaxparError": "core.errors",
     "Run": "runs.folder",
     "Watcher": "runs.watcher",
+    "collect": "runs.collecting",
     "evaluate": "runs.scoring",
     "load_config": "runs.loading",
+    "load_dataset": "runs.datasets",
     "load_policy": "runs.policy",
+    "load_replay": "runs.experience",
     "make": "envs",
     "resume": "runs.training",
+    "save_dataset": "runs.datasets",
+    "split_episodes": "runs.episodes",
     "train": "runs.training",
 }
 

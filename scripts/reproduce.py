@@ -1,4 +1,4 @@
-"""Train a Fetch preset from a cold start, and score it in Gymnasium-Robotics' own task.
+"""Train a preset from a cold start, and score it in the Gymnasium task that it follows.
 
 Options other than those below go to `jaxpar train`. Each run prints one line of JSON.
 """
@@ -14,28 +14,33 @@ from pathlib import Path
 from typing import Any
 
 import jaxpar
-from benchmarks.fidelity import REFERENCES
+from jaxpar.envs import TASKS
 
 
-def reproduce(preset: str, seed: int, options: Sequence[str] = ()) -> dict[str, Any]:
+def reproduce(
+    preset: str, seed: int, options: Sequence[str] = (), episodes: int = 200
+) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        out = Path(folder) / "run"
-        command = [sys.executable, "-m", "jaxpar", "train", preset, "--out", str(out)]
+        command = [sys.executable, "-m", "jaxpar", "train", preset, "--out", f"{folder}/run"]
         command += ["--seed", str(seed), *options]
         cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-        with subprocess.Popen(command, env=cold, stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(command, env=cold, stdout=subprocess.PIPE, text=True) as process:
+            out = process.stdout.read().strip() if process.stdout else ""
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-        metrics = jaxpar.Run(out).metrics
-        solved = next((line for line in metrics if line["eval/success"] >= 0.9), {})
+        run = jaxpar.Run(Path(out))
+        metrics = run.metrics
+        scores = jaxpar.evaluate(run, episodes, gymnasium=TASKS[run.config.task].reference)
+        solved = next((line for line in metrics if line.get("eval/success", 0) >= 0.9), {})
         return {
             "run": " ".join([preset, "--seed", str(seed), *options]),
-            "reference_success": jaxpar.evaluate(out, 200, gymnasium=REFERENCES[preset])["success"],
+            "score": round(scores.get("success", scores["return"]), 3),
             "steps_to_90": solved.get("env_steps"),
             "seconds_to_90": solved.get("wall_s"),
             "steps": metrics[-1]["env_steps"],
             "seconds": metrics[-1]["wall_s"],
+            "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
             "start_seconds": metrics[0]["wall_s"],
             "steps_per_s": metrics[-2].get("steps_per_s"),
             "peak_memory_gb": round(usage.ru_maxrss / 1e6, 2),  # Linux counts it in kB.
@@ -44,11 +49,12 @@ def reproduce(preset: str, seed: int, options: Sequence[str] = ()) -> dict[str, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("preset", choices=REFERENCES)
+    parser.add_argument("preset")
+    parser.add_argument("--episodes", type=int, default=200)
     parser.add_argument("--each-seed", type=int, nargs="+", default=[1, 2, 3], metavar="N")
     args, options = parser.parse_known_args()
     for seed in args.each_seed:
-        print(json.dumps(reproduce(args.preset, seed, options)), flush=True)
+        print(json.dumps(reproduce(args.preset, seed, options, args.episodes)), flush=True)
 
 
 if __name__ == "__main__":

@@ -20,14 +20,18 @@ TINY: dict[str, Any] = {
 RUNS: dict[str, dict[str, Any]] = {
     "alone": {"task": "fetch-pick-and-place"},
     "sweep": {"agent.name": "td3", "overlap": True, "sweep.agent.lr": [1e-3, 1e-2]},
+    "tqc": {"agent.name": "tqc", "replay.n_step": 2},
+    "dqn": {"agent.name": "dqn", "task": "bitflip", "agent.layer_norm": True},
+    "ppo": {"agent.name": "ppo", "task": "pendulum"},
+    "ars": {"agent.name": "ars", "task": "cartpole"},
 }
 
 
-def probe(run: jaxpar.Run) -> list[float]:
+def probe(run: jaxpar.Run) -> Any:
     """The action of a run's latest policy on a fixed observation."""
     policy = jaxpar.load_policy(run, "latest")
-    shapes = policy.observation_shapes
-    return policy({name: np.linspace(0, 1, size) for name, (size,) in shapes.items()}).tolist()
+    obs = {name: np.linspace(0, 1, size) for name, (size,) in policy.observation_shapes.items()}
+    return policy(obs.get("", obs)).tolist()
 
 
 def main() -> None:
@@ -36,6 +40,9 @@ def main() -> None:
         run = jaxpar.train("fetch-reach", folder / name, sizes="cpu", **TINY, **settings)
         (run.path / ".lock").unlink(missing_ok=True)
         actions[name] = {member: probe(each) for member, each in run.members.items()}
+    env = jaxpar.make("fetch-reach")
+    steps = jaxpar.collect(env, lambda obs: np.full(4, 0.25), episodes=2)
+    jaxpar.save_dataset(steps, env, folder / "dataset")
     (folder / "actions.json").write_text(json.dumps(actions, indent=2) + "\n")
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 import jaxpar
+from jaxpar.agents import AGENTS
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.engine.seeds import unstack
 from jaxpar.runs import config_files
@@ -17,7 +18,9 @@ from tests.with_probes import PROGRAM
 
 
 def small_config(task, **overrides):
-    return jaxpar.load_config(jaxpar.load_config(jaxpar.Config(task=task), **SMALL), **overrides)
+    name = config_files.flat_keys(overrides).get("agent.name", "ddpg")
+    config = jaxpar.Config(task=task, agent=AGENTS[name].load()())
+    return jaxpar.load_config(jaxpar.load_config(config, **SMALL), **overrides)
 
 
 def started(task, **overrides):

@@ -36,8 +36,10 @@ class Treadmill(Env):
 
     observation_space, action_space, horizon = box(1), spaces.Box(-1, 1, (1,)), 10
 
-    def __init__(self, backend=None, ends_at=np.inf):
+    def __init__(self, backend=None, ends_at=np.inf, choices=False):
         self.ends_at = ends_at
+        if choices:
+            self.action_space = spaces.Discrete(2)
 
     def reset(self, key):
         return jnp.zeros(1), jnp.zeros(1)
@@ -84,6 +86,51 @@ class Point(GoalEnv):
 
 class Wide(Point):
     action_space = spaces.Box(-3, 5, (1,))
+
+
+class Nested(Env):
+    """Observations of many shapes and types. The best action is on the side that `cue` names."""
+
+    horizon, critic_only = 4, ("2/secret",)
+    observation_space = spaces.Tuple(
+        [
+            spaces.Box(0, 255, (10, 10), np.uint8),
+            box(10),
+            spaces.Dict(
+                cue=spaces.Discrete(2, start=5),
+                dice=spaces.MultiDiscrete([2, 3]),
+                flags=spaces.MultiBinary(3),
+                secret=box(2),
+            ),
+        ]
+    )
+    action_space = spaces.Box(-2, 2, (1,))
+
+    def __init__(self, backend=None):
+        pass
+
+    def reset(self, key):
+        cue = jax.random.randint(key, (), 5, 7)
+        named = {"cue": cue, "dice": jnp.array([1, 2]), "flags": jnp.int8([0, 1, 0])}
+        obs = (
+            jnp.full((10, 10), 200, jnp.uint8),
+            jnp.ones(10),
+            named | {"secret": jnp.ones(2) * cue},
+        )
+        return obs, obs
+
+    def step(self, state, action):
+        return state, Outcome(state, self.lean(action) * (2.0 * state[2]["cue"] - 11))
+
+    def lean(self, action):
+        return jnp.clip(action[0], -1, 1)
+
+
+class NestedChoices(Nested):
+    action_space = spaces.Discrete(3, start=-1)
+
+    def lean(self, action):
+        return action
 
 
 SLIDER_XML = """

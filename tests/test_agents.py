@@ -8,38 +8,54 @@ import pytest
 from gymnasium import spaces
 
 from jaxpar import JaxparError
-from jaxpar.agents import losses
+from jaxpar.agents.actions import Bounds
+from jaxpar.agents.actor_critic import Explorer
+from jaxpar.agents.adapter import Adapter
+from jaxpar.agents.ars import ARS
 from jaxpar.agents.ddpg import DDPG
-from jaxpar.agents.networks import features
+from jaxpar.agents.dqn import DQN
+from jaxpar.agents.encoder import Encoder
 from jaxpar.agents.normalizer import Normalizer
+from jaxpar.agents.ppo import PPO
+from jaxpar.agents.schedule import Schedule
 from jaxpar.agents.td3 import TD3
-from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition
+from jaxpar.agents.tqc import TQC
+from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Sample, Transition
+from jaxpar.engine.tally import means
 from tests.helpers import on_devices, shared_of, started
-from tests.probes import Point, Treadmill
-
-UNBOUNDED = jnp.array([-jnp.inf, jnp.inf])
-
-
-def test_td_target_bootstraps_unless_terminated():
-    reward, value = jnp.array([1.0, 1.0]), jnp.array([10.0, 10.0])
-    target = losses.td_target(reward, jnp.array([False, True]), value, 0.5, UNBOUNDED)
-    assert target.tolist() == [6, 1]
-
-
-def test_td_target_stays_within_the_possible_returns():
-    reward, value = jnp.array([-1.0, -1.0, -1.0]), jnp.array([-90.0, 8.0, -2.0])
-    target = losses.td_target(reward, jnp.zeros(3, bool), value, 0.75, jnp.array([-1.0, -0.5]))
-    assert target.tolist() == [-4, 0, -2.5]
-
-
-def test_losses_against_numbers_on_paper():
-    assert losses.critic_loss(jnp.array([[1.0, 2.0], [3.0, 0.0]]), jnp.array([1.0, 0.0])) == 2
-    assert losses.actor_loss(jnp.array([1.0, 3.0]), jnp.array([[1.0, 0], [1, 0]]), 0.5) == -1.75
+from tests.probes import Nested, Point, Treadmill
 
 
 def test_a_goal_observation_gives_the_way_to_the_goal():
-    obs = {OBSERVATION: np.ones((1, 2)), ACHIEVED: np.array([2]), DESIRED: np.array([7])}
-    assert features(obs).tolist() == [5, 7, 1, 1]
+    obs = {OBSERVATION: np.ones((1, 2)), ACHIEVED: np.array([4]), DESIRED: np.array([3])}
+    space = spaces.Dict({name: spaces.Box(0, 9, part.shape) for name, part in obs.items()})
+    assert Encoder.create(space, obs)(obs).tolist() == [-1, 3, 1, 1]
+
+
+def test_categories_are_one_hot_and_only_critics_see_their_own_parts():
+    env = Nested()
+    adapter = Adapter.create(DDPG(), env, Bounds)
+    obs = env.reset(jax.random.key(0))[1]
+    obs[2].update(cue=np.array(6), secret=np.array([3.0, 4.0]))
+    (inputs,) = adapter.inputs(jax.tree.map(lambda x: x[None], obs))
+    assert inputs[110:].tolist() == [*(0, 1), *(0, 1, 0, 0, 0, 1), *(0, 1, 0), *(3, 4)]
+    assert adapter.visible(inputs).tolist() == inputs[:-2].tolist()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"critic_only": ("2/secrets",)}, "Did you mean '2/secret'"),
+        ({"critic_only": ("0", "1", "2")}, "nothing to see"),
+        ({"observation_space": spaces.Text(3), "critic_only": ()}, "must be arrays"),
+        ({"action_space": spaces.Discrete(2)}, "TD3 needs a bounded vector of actions"),
+    ],
+)
+def test_a_task_that_an_agent_cannot_work_with_is_refused(change, message):
+    env = Nested()
+    vars(env).update(change)
+    with pytest.raises(JaxparError, match=message):
+        TD3().init(jax.random.key(0), env)
 
 
 @pytest.mark.parametrize("devices", [1, 2, 4])
@@ -75,8 +91,20 @@ def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
 
 def values_by_step(trainer, steps):
     agent, state, *_ = shared_of(trainer)
-    inputs = state.normalizer(np.arange(steps, dtype=np.float32)[:, None])
-    return np.asarray(agent.values(state.critics.params, inputs, np.zeros((steps, 1))))
+    inputs = state.adapter.inputs(np.arange(steps, dtype=np.float32)[:, None])
+    if isinstance(agent, PPO):
+        return agent.value(state, inputs)
+    if isinstance(agent, DQN):
+        return agent._network(state.adapter).run(state.critic.params, inputs).T
+    return agent.values(state.critics.params, inputs, np.zeros((steps, 1)))
+
+
+def on_treadmill(monkeypatch, env, name, gamma, **settings):
+    monkeypatch.setattr("tests.probes.Treadmill", lambda backend: env)
+    agent = {"name": name, "gamma": gamma, "lr": 0.01} | ({} if name == "ppo" else {"tau": 0.3})
+    if name in ("sac", "tqc"):  # Entropy would add to the values.
+        agent |= {"temperature": 1e-9, "actor_every": 10**6}
+    return started("treadmill", agent=agent, **settings)
 
 
 class Loop(Treadmill):
@@ -87,24 +115,32 @@ class Loop(Treadmill):
         return state, outcome._replace(obs=outcome.obs % self.horizon)
 
 
-@pytest.mark.parametrize("name", ["ddpg", "td3"])
-def test_a_time_limit_bootstraps(name, monkeypatch):
-    monkeypatch.setattr("tests.probes.Treadmill", Loop)
-    trainer = started("treadmill", agent={"name": name, "gamma": 0.98, "tau": 0.3, "lr": 0.01})
+WITH_CRITICS = pytest.mark.parametrize(
+    ("name", "n_step"), [("ddpg", 1), ("td3", 3), ("sac", 1), ("tqc", 3), ("dqn", 2), ("ppo", 1)]
+)
+
+
+@WITH_CRITICS
+def test_a_time_limit_bootstraps(name, n_step, monkeypatch):
+    env = Loop(choices=name == "dqn")
+    trainer = on_treadmill(monkeypatch, env, name, 0.98, replay={"n_step": n_step})
     trainer.train(400)
     np.testing.assert_allclose(values_by_step(trainer, 10), -50, atol=1.5)
 
 
-def test_a_termination_does_not_bootstrap(monkeypatch):
-    monkeypatch.setattr("tests.probes.Treadmill", lambda backend: Treadmill(ends_at=3))
-    trainer = started("treadmill", agent={"gamma": 0.5, "tau": 0.3, "lr": 0.01})
+@WITH_CRITICS
+def test_a_termination_does_not_bootstrap(name, n_step, monkeypatch):
+    env = Treadmill(ends_at=3, choices=name == "dqn")
+    trainer = on_treadmill(monkeypatch, env, name, 0.5, replay={"n_step": n_step})
     trainer.train(100)
-    np.testing.assert_allclose(values_by_step(trainer, 3), [[-1.75, -1.5, -1]], atol=0.05)
+    np.testing.assert_allclose(
+        values_by_step(trainer, 3) - np.array([-1.75, -1.5, -1]), 0, atol=0.05
+    )
 
 
 def one_update(agent, state):
     ones = np.ones((4, 1), np.float32)
-    batch = Transition(ones, ones, ones[:, 0], ones, *np.zeros((4, 4), bool))
+    batch = Sample(ones, ones, ones, np.ones(4, int), ones, np.zeros(4, bool))
     result = on_devices(lambda s, b: agent.update(s, b, jax.random.key(0)), 1, state, batch)
     return jax.tree.map(lambda x: x[0], result)
 
@@ -140,7 +176,7 @@ def test_exploration_is_correlated_spread_over_envs_and_in_the_tasks_units():
             return explorer, action[0]
 
         keys = jax.random.split(jax.random.key(1), 8000)
-        return np.asarray(jax.lax.scan(step, agent.init_explorer(env, rank), keys)[1])
+        return np.asarray(jax.lax.scan(step, Explorer(jnp.zeros(1), rank), keys)[1])
 
     def correlation(series):
         return np.corrcoef(series[1:], series[:-1])[0, 1]
@@ -152,8 +188,46 @@ def test_exploration_is_correlated_spread_over_envs_and_in_the_tasks_units():
     assert (uniform.min(), uniform.max()) == pytest.approx((-1, 3), abs=0.01)
 
 
-def test_discrete_actions_are_refused():
-    env = Treadmill()
-    env.action_space = spaces.Discrete(2)
-    with pytest.raises(JaxparError, match="TD3 needs a bounded vector of actions"):
-        TD3().init(jax.random.key(0), env)
+def test_tqc_drops_the_highest_quantiles_of_all_critics_together():
+    outputs = jnp.array([[[1.0, 8.0, 9.0]], [[2.0, 3.0, 4.0]]])
+    assert TQC(quantiles=3, dropped=1).pessimistic(outputs).tolist() == [[1], [2], [3], [4]]
+
+
+def test_ppo_starts_each_iteration_at_a_ratio_of_one():
+    trainer = started("point", agent={"name": "ppo"}, batch_size=80, replay_ratio=1)
+    assert means(*trainer.train(3))["learn/kl"] == pytest.approx(0, abs=1e-9)
+
+
+def test_a_schedule_stops_at_its_end():
+    steps = Transition(*[np.zeros((4, 10), bool)] * 8)
+
+    def passes(schedule, steps):
+        return [(schedule := schedule.after(steps)).between(1.0, 0.5) for _ in range(3)]
+
+    values = on_devices(passes, 2, Schedule.create(100), steps)
+    np.testing.assert_allclose(values, [[0.8] * 2, [0.6] * 2, [0.5] * 2])
+
+
+def test_ars_scores_whole_episodes_less_the_survival_bonus():
+    done, flags = np.array([[0, 1, 0, 1, 0], [0] * 5], bool), np.zeros((2, 5), bool)
+    reward = np.float32([[1, 2, 3, 4, 50], [1, 1, 1, 1, 2]])
+    rollout = Transition(reward[..., None], None, reward, None, done, flags, flags, None)
+    agent = ARS(survival_bonus=1.0)
+    state = agent.init(jax.random.key(0), Treadmill())
+    assert on_devices(agent.observe, 2, state, rollout)[1].score.ravel().tolist() == [3, 1]
+
+
+def test_ars_ranks_across_devices_so_their_number_changes_nothing():
+    def learned(devices):
+        trainer = started("point", agent={"name": "ars", "noise": 0.5}, devices=devices)
+        trainer.train(3)
+        return shared_of(trainer).learner.params
+
+    chex.assert_trees_all_close(learned(1), learned(4), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo", "ars"])
+def test_diverged_steps_do_not_reach_an_on_policy_agent(name):
+    trainer = started("faulty", agent={"name": name})
+    assert means(*trainer.train(3))["train/diverged"] > 0
+    assert trainer.finite() == [True]

@@ -33,15 +33,15 @@ REACH_FIELDS = {
 }
 each_task = pytest.mark.parametrize("task", REFERENCES)
 each_physics = pytest.mark.parametrize("physics", ["native", "mjx"])
-# MJX takes half a minute to compile each task, so the quick suite gives it the hardest only.
-each_simulator = pytest.mark.parametrize(
-    ("task", "physics"),
-    [
-        *((task, "native") for task in REFERENCES),
-        ("fetch-pick-and-place", "mjx"),
-        *(pytest.param(task, "mjx", marks=pytest.mark.slow) for task in list(REFERENCES)[:2]),
-    ],
-)
+
+
+def each_simulator(tasks):
+    """MJX takes half a minute to compile a task, so the quick suite gives it only the hardest."""
+    slow = {task: () if task == "fetch-pick-and-place" else pytest.mark.slow for task in tasks}
+    on_mjx = [pytest.param(task, "mjx", marks=slow[task]) for task in tasks]
+    return pytest.mark.parametrize(
+        ("task", "physics"), [(task, "native") for task in tasks] + on_mjx
+    )
 
 
 @functools.cache
@@ -62,7 +62,7 @@ def assert_fields_match(ours, theirs, summary):
     np.testing.assert_array_equal(ours["desired_goal"], theirs["desired_goal"])
 
 
-@each_simulator
+@each_simulator(REFERENCES)
 def test_every_field_follows_the_reference_in_free_space(task, physics):
     ours, theirs = (side.play(wander, 30) for side in twins(task, physics))
     np.testing.assert_allclose(
@@ -78,7 +78,7 @@ def test_every_field_follows_the_reference_through_a_grasp(physics):
     assert_fields_match(ours, theirs, lambda error: np.median(error, axis=0).max())
 
 
-@each_simulator
+@each_simulator(SOLVERS)
 def test_a_script_solves_the_task(task, physics):
     assert fidelity.success(twins(task, physics)[0].play(SOLVERS[task])) >= 0.9
 
@@ -144,7 +144,7 @@ def test_spaces_and_rewards_are_the_references(task, dense):
 
 
 @pytest.mark.slow
-@each_task
+@pytest.mark.parametrize("task", SOLVERS)
 @each_physics
 def test_contacts_behave_like_the_references(task, physics):
     measures = fidelity.compare(task, *twins(task, physics, 16 if task == "fetch-reach" else 192))

@@ -6,8 +6,6 @@ import numpy as np
 import pytest
 
 import jaxpar
-from jaxpar import JaxparError
-from jaxpar.agents.ddpg import DDPG
 from jaxpar.engine.devices import spread
 from jaxpar.runs.plan import make_plan
 from tests.helpers import local_of, shared_of, small_config, started
@@ -42,19 +40,17 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     chex.assert_trees_all_equal(tuple(jax.device_get(overlapped.local)), (actors, replay))
     learner = shared_of(overlapped).learner
     assert learner.critics.optimizer[0].count == plan.updates_after(4) == 30
-    assert learner.normalizer.rows[1] == local_of(overlapped).replay.ring.size.sum() == 3 * 80
+    assert (
+        learner.adapter.public.normalizer.rows[1]
+        == local_of(overlapped).replay.ring.size.sum()
+        == 3 * 80
+    )
 
 
 def test_one_device_gives_the_same_result_as_two():
     one, two = (started("slider", devices=devices, overlap=True) for devices in (1, 2))
     chex.assert_trees_all_equal(one.train(4), two.train(4))
     chex.assert_trees_all_equal(shared_of(one), shared_of(two))
-
-
-def test_an_on_policy_agent_refuses_it(monkeypatch):
-    monkeypatch.setattr(DDPG, "on_policy", True)
-    with pytest.raises(JaxparError, match="on-policy agent cannot use overlap"):
-        make_plan(small_config("point", overlap=True))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The fused program, on one device and on several."""
 
 import copy
-import dataclasses
 import functools
 import re
 
@@ -12,9 +11,9 @@ import optax
 import pytest
 from jax.extend.core import jaxprs_in_params
 
-from jaxpar.agents.ddpg import DDPG
-from jaxpar.agents.td3 import TD3
-from jaxpar.core.types import DESIRED, Transition
+from jaxpar.agents import AGENTS
+from jaxpar.agents.ppo import Choice, Lesson
+from jaxpar.core.types import DESIRED, Sample
 from jaxpar.engine.program import Program
 from jaxpar.engine.seeds import seed_keys
 from jaxpar.engine.tally import means
@@ -31,18 +30,22 @@ def trained(devices, physics, agent):
 
 
 @pytest.mark.parametrize("devices", [2, 4])
-@pytest.mark.parametrize("agent", [DDPG(hidden=(8,)), TD3(hidden=(8,), target_noise=0.0)])
-def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, agent, monkeypatch):
+@pytest.mark.parametrize("name", ["ddpg", "td3", "sac", "tqc", "dqn", "ppo"])
+def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monkeypatch):
     monkeypatch.setattr(optax, "adam", optax.sgd)  # Adam would hide a wrong scale.
-    agent = dataclasses.replace(agent, lr=1.0)
-    state = agent.init(jax.random.key(0), Treadmill())
+    monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.5, np.float32))
+    agent = AGENTS[name].load()(hidden=(8,), lr=0.5)
+    state = agent.init(jax.random.key(0), Treadmill(choices=name == "dqn"))
     obs, action, next_obs = np.random.default_rng(0).normal(size=(3, 8, 1)).astype(np.float32)
-    batch = Transition(obs, action, 1 + obs[:, 0], next_obs, *np.zeros((4, 8), bool))
+    action, ones = np.int32(action[:, 0] > 0) if name == "dqn" else action, np.ones(8, np.int32)
+    batch = Sample(obs, action, 1 + obs, ones, next_obs, ones == 0)
+    if name == "ppo":
+        batch = Lesson(obs, Choice(action, -ones), next_obs[:, 0], 1 + obs[:, 0], ones == 1)
 
     def two_updates(state, batch):
         for _ in range(2):
             state, _ = agent.update(state, batch, jax.random.key(0))
-        return state.actor.params, state.critics.params
+        return state
 
     one, several = (on_devices(two_updates, count, state, batch) for count in (1, devices))
     expected = jax.tree.map(lambda x: np.repeat(x, devices, axis=0), one)
@@ -142,7 +145,7 @@ def test_the_normalizer_sees_each_collected_step_once_and_replay_stays_raw():
     trainer = started("treadmill")
     trainer.train(2)
     trainer.evaluate()
-    normalizer = shared_of(trainer).learner.normalizer
+    normalizer = shared_of(trainer).learner.adapter.public.normalizer
     assert (normalizer.rows[1], normalizer.mean[0]) == (160, 4.5)
     assert local_of(trainer).replay.ring.data.obs[0, :20, 0].tolist() == [*range(10)] * 2
 
@@ -153,9 +156,11 @@ def test_diverged_steps_are_counted_and_reach_nothing():
     learner, ring = shared_of(trainer).learner, local_of(trainer).replay.ring
     kept = round(240 * (1 - metrics["train/diverged"]))
     assert kept < 240
-    assert ring.size.sum() == learner.normalizer.rows[1] == kept
+    assert ring.size.sum() == learner.adapter.public.normalizer.rows[1] == kept
     assert metrics["train/return"] == -10
-    chex.assert_tree_all_finite((learner.actor, learner.critics, learner.normalizer, ring))
+    chex.assert_tree_all_finite(
+        (learner.actor, learner.critics, learner.adapter.public.normalizer, ring)
+    )
 
 
 def test_the_epoch_is_traced_once_and_updates_replay_in_place(monkeypatch):

@@ -13,7 +13,7 @@ from jaxpar import JaxparError
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition, Verdict
 from jaxpar.engine.batched import VmappedEnv
-from jaxpar.replay import ReplayBuffer, ReplaySettings
+from jaxpar.replay import Minibatches, ReplayBuffer, ReplaySettings
 from tests.probes import Point
 
 HORIZON, ROLLOUT, ENVS, SLOTS = 5, 4, 3, 17
@@ -94,7 +94,7 @@ def test_goals_are_uniform_over_what_the_strategy_allows(her, allowed):
     batch = draw(tagged_rollouts([[5]] * ENVS, 12), her=her)
     for t in range(5):
         expected = dict.fromkeys(allowed(t), 1 / len(allowed(t)))
-        seen = frequencies(batch.obs[DESIRED][batch.step == t, 2])
+        seen = frequencies(batch.obs[DESIRED][batch.action[:, 2] == t, 2])
         assert seen == pytest.approx(expected, abs=0.045)
 
 
@@ -141,6 +141,34 @@ def test_draws_match_a_plain_model_through_wraps_and_divergence(episodes, rollou
         assert set(zip(drawn, map(tuple, batch.obs[DESIRED]), strict=True)) == pairs
 
 
+@given(
+    episodes=st.lists(episode_lengths.map(lambda rest: [2, *rest]), min_size=ENVS, max_size=ENVS),
+    rollouts=st.integers(1, 3 * SLOTS // ROLLOUT + 3),
+    her=st.sampled_from(["episode", "off"]),
+)
+def test_n_step_samples_stop_at_the_new_goal_or_the_episodes_end(episodes, rollouts, her):
+    history = tagged_rollouts(episodes, rollouts * ROLLOUT)
+    stored = {tuple(tag) for tag in history.action[~history.diverged]}
+    batch = draw(history, her=her, n_step=3)
+    for row in np.unique(np.hstack([batch.action, batch.obs[DESIRED]]), return_index=True, axis=0)[
+        1
+    ]:
+        (env, episode, t), goal, rewards = batch.action[row], tuple(batch.obs[DESIRED][row]), []
+        while len(rewards) < 3 and 0 not in rewards and (env, episode, t) in stored:
+            t += 1
+            rewards.append(0 if (env, episode, t) == goal else -1)
+        assert batch.rewards[row].tolist() == rewards + [0] * (3 - len(rewards))
+        assert (batch.span[row], batch.terminated[row]) == (len(rewards), 0 in rewards)
+        assert tuple(batch.next_obs[OBSERVATION][row]) == (env, episode, t)
+        assert tuple(batch.next_obs[DESIRED][row]) == goal
+
+
+def test_minibatches_make_whole_shuffled_passes():
+    rows = Minibatches().batches(jnp.arange(12).reshape(3, 4), jax.random.key(0), 5, 6).ravel()
+    assert sorted(rows[:12].tolist()) == sorted(rows[12:24].tolist()) == [*range(12)]
+    assert rows[:12].tolist() != rows[12:24].tolist()
+
+
 def test_each_update_gets_a_new_batch():
     first, second = np.split(draw(tagged_rollouts([[5]] * ENVS, 12)).action, 2)
     assert np.mean((first == second).all(axis=1)) < 0.1
@@ -166,7 +194,7 @@ def originals(history, batch):
 def test_the_original_goal_gives_the_envs_own_reward(point_history):
     batch = draw(point_history, Point(), 60, her_share=0.0)
     stored = originals(point_history, batch)
-    np.testing.assert_allclose(batch.reward, stored.reward, rtol=1e-6)
+    np.testing.assert_allclose(batch.rewards[:, 0], stored.reward, rtol=1e-6)
     np.testing.assert_array_equal(batch.terminated, stored.terminated)
 
 
@@ -175,7 +203,9 @@ def test_reward_and_termination_are_recomputed_in_both_directions(point_history)
     stored = originals(point_history, batch)
     miss = (batch.next_obs[ACHIEVED] - batch.obs[DESIRED])[:, 0]
     reward = np.where(np.abs(miss) < 0.1, 0, np.where(miss > 0, -2, -1))
-    np.testing.assert_allclose(batch.reward, reward - 0.01 * batch.action[:, 0] ** 2, atol=1e-6)
+    np.testing.assert_allclose(
+        batch.rewards[:, 0], reward - 0.01 * batch.action[:, 0] ** 2, atol=1e-6
+    )
     np.testing.assert_array_equal(batch.terminated, np.abs(miss) < 0.1)
     assert (batch.terminated & ~stored.terminated).any()
     assert (~batch.terminated & stored.terminated).any()
@@ -212,7 +242,7 @@ def test_sampling_favours_steps_that_lead_up_to_a_move_among_the_goals():
     batch = draw(history, SHELF, moved_share=0.8)
     expected = {0: 0.04, 1: 0.04, 2: 0.04 + 0.2, 3: 0.04 + 0.6, 4: 0.04}
     assert frequencies(batch.action[:, 0]) == pytest.approx(expected, abs=0.02)
-    assert np.mean(batch.step[batch.action[:, 0] == 2] > 2) < 0.1
+    assert np.mean(batch.action[batch.action[:, 0] == 2, 2] > 2) < 0.1
 
 
 @pytest.mark.parametrize(("paths", "share"), [([STILL] * 5, 0.8), ([STILL] * 4 + [CARRIED], 0.0)])

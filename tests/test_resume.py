@@ -110,21 +110,21 @@ def test_another_device_count_gets_the_same_envs_and_replay(half):
     four.train(2)
     jax.monitoring.unregister_event_duration_listener(listen)
     assert compilations == []
-    assert shared_of(four).learner.normalizer.rows[1] == HALF + 64
+    assert shared_of(four).learner.adapter.public.normalizer.rows[1] == HALF + 64
 
 
 def test_step_counts_stay_right_past_two_to_the_31(half, tmp_path):
     run, late = jaxpar.Run(shutil.copytree(half, tmp_path / "run")), 2**31 - 64
     folder = (run.path / f"checkpoints/step-{HALF}").rename(run.path / f"checkpoints/step-{late}")
     arrays, about = files.read_arrays(folder / "shared.npz"), files.verify(folder / "shared.npz")
-    arrays["learner/normalizer/rows"] = np.uint32([0, late])
+    arrays["learner/adapter/public/normalizer/rows"] = np.uint32([0, late])
     arrays["learner/critics/optimizer/0/count"] = np.int32(2**31 - 2)
     files.write_arrays(folder / "shared.npz", arrays.items(), about | {"env_steps": late})
     jaxpar.resume(run, total_steps=2**31 + 128, devices=1)
     assert [line["env_steps"] for line in run.metrics[-2:]] == [2**31, 2**31 + 128]
     assert run.metrics[-1]["updates"] == (2**31 + 128 - 64) // 8
     arrays = Checkpoints(run).open(2**31 + 128).arrays
-    assert arrays["learner/normalizer/rows"].tolist() == [0, 2**31 + 128]
+    assert arrays["learner/adapter/public/normalizer/rows"].tolist() == [0, 2**31 + 128]
     assert arrays["learner/critics/optimizer/0/count"] == 2**31 - 1  # Adam's saturates.
 
 
@@ -146,8 +146,8 @@ def test_a_new_run_starts_from_a_trained_agent_even_if_killed_at_once(half, tmp_
     policies, trained = [], jaxpar.load_policy(half, "latest").params
     run = jaxpar.resume(tmp_path / "new", watcher=First())
     assert [line["env_steps"] for line in run.metrics] == [0, 80]
-    assert policies[0].pop("action_range").tolist() == [[-3], [5]]
-    assert trained.pop("action_range").tolist() == [[-1], [3]]
+    assert [bound.tolist() for bound in policies[0].pop("actions").values()] == [[5], [-3]]
+    assert [bound.tolist() for bound in trained.pop("actions").values()] == [[3], [-1]]
     chex.assert_trees_all_equal(policies[0], trained)
 
 

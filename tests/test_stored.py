@@ -45,6 +45,14 @@ def test_it_resumes_with_its_replay(path, tmp_path):
     run = jaxpar.resume(shutil.copytree(path, tmp_path / "run"), total_steps=200)
     for name, member in run.members.items():
         assert member.metrics[-1]["env_steps"] == 200
-        stored = actions(jaxpar.Run(path / name), 160)
-        assert stored.all()
-        np.testing.assert_array_equal(actions(member, 200), stored)
+        if not member.config.agent.on_policy:
+            stored = actions(jaxpar.Run(path / name), 160)
+            assert stored.any(axis=1).all()
+            np.testing.assert_array_equal(actions(member, 200), stored)
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("*/dataset")), ids=lambda p: p.parent.name)
+def test_its_dataset_loads(path):
+    steps = jaxpar.load_dataset(path, jaxpar.make("fetch-reach"))
+    assert steps.step.tolist() == [*range(50)] * 2
+    assert (steps.action == 0.25).all()

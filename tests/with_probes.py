@@ -9,7 +9,7 @@ from jaxpar.envs import TASKS
 PROGRAM = (sys.executable, "-m", "tests.with_probes")
 PROBES = {
     name.lower(): Entry(f"tests.probes:{name}", "a probe")
-    for name in ("Treadmill", "Point", "Wide", "Slider", "Faulty")
+    for name in ("Treadmill", "Point", "Wide", "Slider", "Faulty", "Nested", "NestedChoices")
 }
 
 if __name__ == "__main__":

@@ -3,8 +3,14 @@
 from jaxpar.core.registry import Entry
 
 AGENTS = {
-    "ddpg": Entry(
-        "jaxpar.agents.ddpg:DDPG", "deterministic policy gradient, for continuous actions"
-    ),
-    "td3": Entry("jaxpar.agents.td3:TD3", "DDPG with twin critics and smoothed targets"),
+    name.lower(): Entry(f"jaxpar.agents.{name.lower()}:{name}", summary)
+    for name, summary in {
+        "DDPG": "deterministic policy gradient, for continuous actions",
+        "TD3": "DDPG with twin critics and smoothed targets",
+        "SAC": "soft actor-critic with a learned temperature, for continuous actions",
+        "TQC": "SAC with truncated quantile critics",
+        "DQN": "double Q-learning, for discrete actions",
+        "PPO": "proximal policy optimisation, for continuous or discrete actions",
+        "ARS": "augmented random search, for continuous or discrete actions",
+    }.items()
 }

@@ -1,29 +1,51 @@
-"""Networks, and the vector that they make of an observation."""
+"""The one kind of network, and its parameters in training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 
-from jaxpar.core.types import ACHIEVED, DESIRED, PyTree
-
-
-def features(obs: PyTree) -> jax.Array:
-    """One observation as a vector. A goal task's has the way to the goal for its achieved goal."""
-    if isinstance(obs, Mapping) and ACHIEVED in obs and DESIRED in obs:
-        obs = {**obs, ACHIEVED: jnp.float32(obs[DESIRED]) - jnp.float32(obs[ACHIEVED])}
-    return jnp.concatenate([jnp.ravel(part) for part in jax.tree.leaves(obs)], dtype=jnp.float32)
+from jaxpar.core.types import PyTree
 
 
 class MLP(nn.Module):
     hidden: Sequence[int]
     outputs: int
+    layer_norm: bool = False
+    activation: Callable[[jax.Array], jax.Array] = nn.relu
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for width in self.hidden:
-            x = nn.relu(nn.Dense(width)(x))
+            x = nn.Dense(width)(x)
+            x = self.activation(nn.LayerNorm()(x) if self.layer_norm else x)
         # Small last weights start actions and values near zero.
         small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
         return nn.Dense(self.outputs, kernel_init=small)(x)
+
+    @nn.nowrap
+    def create(self, key: jax.Array, inputs: int) -> PyTree:
+        return self.init(key, jnp.zeros(inputs))["params"]
+
+    @nn.nowrap
+    def run(self, params: PyTree, x: jax.Array) -> Any:
+        return self.apply({"params": params}, x)
+
+
+class Network(NamedTuple):
+    params: PyTree
+    target: PyTree
+    """A slow average of `params`."""
+    optimizer: optax.OptState
+
+    @classmethod
+    def create(cls, params: PyTree, lr: float) -> "Network":
+        return cls(params, params, optax.adam(lr).init(params))
+
+    def descend(self, gradients: PyTree, lr: float, tau: float) -> "Network":
+        updates, optimizer = optax.adam(lr).update(gradients, self.optimizer)
+        params = optax.apply_updates(self.params, updates)
+        return Network(params, optax.incremental_update(params, self.target, tau), optimizer)

@@ -34,6 +34,9 @@ class Normalizer(NamedTuple):
         variance = (1 - share) * (self.variance + share * shift**2) + squares / count
         return Normalizer(jnp.stack([high, low]), self.mean + share * shift, variance)
 
+    @property
+    def std(self) -> jax.Array:
+        return jnp.maximum(jnp.sqrt(self.variance), MIN_STD)
+
     def __call__(self, values: jax.Array) -> jax.Array:
-        std = jnp.maximum(jnp.sqrt(self.variance), MIN_STD)
-        return jnp.clip((values - self.mean) / std, -CLIP, CLIP)
+        return jnp.clip((values - self.mean) / self.std, -CLIP, CLIP)

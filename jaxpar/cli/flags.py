@@ -11,18 +11,18 @@ from jaxpar.engine.hosts import Hosts
 HOST_FIELDS = [field.name for field in dataclasses.fields(Hosts)]
 
 
-def add_settings(group: Any, fields: Mapping[str, dataclasses.Field], defaults: bool) -> None:
+def add_settings(
+    group: Any, fields: Mapping[str, dataclasses.Field], notes: Mapping[str, str]
+) -> None:
     for key in sorted(fields, key=lambda key: key.rpartition(".")[0]):
         field, flag = fields[key], f"--{key.replace('_', '-')}"
-        shown = defaults and field.default not in (None, dataclasses.MISSING)
-        text = field.metadata["help"] + f" [{field.default}]" * shown
-        if field.type is bool:
-            group.add_argument(flag, dest=key, action=argparse.BooleanOptionalAction, help=text)
-            continue
-        kind = str if field.type in (str, str | None) else parse_value
-        group.add_argument(flag, dest=key, type=kind, metavar="X", help=text)
+        text = field.metadata["help"] + notes.get(key, "")
+        kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if field.type is not bool:
+            kind = {"type": str if field.type in (str, str | None) else parse_value, "metavar": "X"}
+        group.add_argument(flag, dest=key, help=text, **kind)
         if "_" in key:
-            group.add_argument(f"--{key}", dest=key, type=kind, help=argparse.SUPPRESS)
+            group.add_argument(f"--{key}", dest=key, help=argparse.SUPPRESS, **kind)
 
 
 def add_hosts(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,12 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
     add("--detect-cluster", action="store_true", help="take those three from Slurm or a TPU pod")
     waiting = f"seconds to wait for a missing process [{Hosts.timeout}]"
     add("--host-timeout", dest="timeout", type=int, metavar="S", help=waiting)
+
+
+def parse_count(text: str) -> Any:
+    """A whole number, also when written 1e6. Anything else is left for the library to refuse."""
+    value = parse_value(text)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def parse_value(text: str) -> Any:

@@ -11,7 +11,10 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.parse_args(arguments)
     sections = {
         "presets": {name: config_files.summary(p) for name, p in config_files.presets().items()},
-        "tasks": {name: entry.summary for name, entry in TASKS.items()},
+        "tasks": {
+            name: task.summary + f" ({task.reference})" * bool(task.reference)
+            for name, task in TASKS.items()
+        },
         "agents": {name: entry.summary for name, entry in AGENTS.items()},
     }
     width = max(len(name) for rows in sections.values() for name in rows)

@@ -14,6 +14,7 @@ COMMANDS = {
     "train": "train an agent from a preset or a config file",
     "resume": "continue a run from its newest checkpoint, or extend it",
     "eval": "score the policy of a run",
+    "collect": "save episodes of a policy, or a run's replay, as a dataset",
     "list": "show the presets, tasks and agents",
 }
 
@@ -23,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="jaxpar",
         usage="jaxpar COMMAND [options]",
         description="Reinforcement learning as one compiled program.\n\ncommands:\n"
-        + "\n".join(f"  {name:8}{summary}" for name, summary in COMMANDS.items()),
+        + "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("jaxpar"))

@@ -17,7 +17,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         "settings (each stays as the run has it unless given)", argument_default=argparse.SUPPRESS
     )
     fields = {field.name: field for field in dataclasses.fields(Config) if field.name in ADJUSTABLE}
-    flags.add_settings(group, fields, defaults=False)
+    flags.add_settings(group, fields, notes={})
     flags.add_hosts(parser)
     args, strays = parser.parse_known_args(arguments)
     if strays:

@@ -1,6 +1,7 @@
 """`jaxpar train`. Every setting is a flag."""
 
 import argparse
+import collections
 import dataclasses
 
 from jaxpar.agents import AGENTS
@@ -49,8 +50,21 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
         argument_default=argparse.SUPPRESS,
     )
     group.add_argument(f"--{AGENT_NAME}", metavar="X", help=f"{' or '.join(AGENTS)} [ddpg]")
-    fields: dict[str, dataclasses.Field] = {}
-    for entry in AGENTS.values():
-        fields = setting_fields(entry.load()) | fields
-    flags.add_settings(group, fields, defaults=True)
+    by_agent = {name: setting_fields(entry.load()) for name, entry in AGENTS.items()}
+    fields = {key: field for own in by_agent.values() for key, field in own.items()}
+    notes = {key: _defaults(key, by_agent) for key in fields}
+    flags.add_settings(group, fields, notes)
     return [AGENT_NAME, *fields]
+
+
+def _defaults(key: str, by_agent: dict[str, dict[str, dataclasses.Field]]) -> str:
+    """Such as `[64]` or, where agents differ, `[ddpg, td3: 0.96; ppo: 0.99]`."""
+    agents = collections.defaultdict(list)
+    for name, fields in by_agent.items():
+        if key in fields and fields[key].default not in (None, dataclasses.MISSING):
+            agents[fields[key].default].append(name)
+    parts = [
+        f"{', '.join(names)}: " * (len(names) < len(by_agent)) + str(default)
+        for default, names in agents.items()
+    ]
+    return f" [{'; '.join(parts)}]" if parts else ""

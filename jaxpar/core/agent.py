@@ -30,14 +30,18 @@ class Agent(ABC):
 
     on_policy: ClassVar[bool] = False
     """It can learn only from rollouts of its current policy."""
+    episodic: ClassVar[bool] = False
+    """Each rollout starts new episodes and explorers, and is followed by a single update."""
+    imitates: ClassVar[bool] = False
+    """It can learn from demonstrations."""
 
     @abstractmethod
     def init(self, key: jax.Array, env: Env) -> PyTree:
         """A new state."""
 
-    @abstractmethod
-    def init_explorer(self, env: Env, rank: jax.Array) -> PyTree:
-        """What `act` carries for one env. `rank`, from 0 to 1, is its place among all envs."""
+    def init_explorer(self, state: PyTree, index: jax.Array, count: int) -> PyTree:
+        """What `act` carries for the env at `index`, of `count` over all devices."""
+        return None
 
     @abstractmethod
     def act(
@@ -49,12 +53,15 @@ class Agent(ABC):
         """
 
     @abstractmethod
-    def observe(self, state: PyTree, rollout: Transition) -> tuple[PyTree, Transition]:
-        """Take note of a new `[env, time]` rollout, and return it as it should be stored."""
+    def observe(self, state: PyTree, rollout: Transition) -> tuple[PyTree, PyTree]:
+        """Take note of a new `[env, time]` rollout, and return it as it should be stored.
+
+        Replay takes the rollout as it is. An on-policy agent may return any `[env, time]` arrays.
+        """
 
     @abstractmethod
-    def update(self, state: PyTree, batch: Transition, key: jax.Array) -> tuple[PyTree, Metrics]:
-        """Learn from this device's share of one batch."""
+    def update(self, state: PyTree, batch: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
+        """Learn from this device's share of a batch: `Sample`s, or rows of what `observe` gave."""
 
     def transferable(self, state: PyTree) -> PyTree:
         """`state`, with None for what a run that starts from it should take from its own task."""

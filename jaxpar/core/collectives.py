@@ -1,6 +1,7 @@
 """All that agents know of devices and seeds."""
 
 import jax
+import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 from jax.flatten_util import ravel_pytree
 
@@ -11,6 +12,16 @@ DEVICE_AXIS = "devices"
 
 def sum_over_devices(tree: PyTree) -> PyTree:
     return jax.lax.psum(tree, DEVICE_AXIS)
+
+
+def gather_from_devices(tree: PyTree) -> PyTree:
+    """Every device's rows, joined."""
+    return jax.lax.all_gather(tree, DEVICE_AXIS, tiled=True)
+
+
+def own_env_ids(count: int) -> jax.Array:
+    """The places of this device's `count` envs among all envs."""
+    return jax.lax.axis_index(DEVICE_AXIS) * count + jnp.arange(count)
 
 
 def average_gradients(gradients: PyTree) -> PyTree:

@@ -19,6 +19,8 @@ class Env(ABC):
     """The time limit, in steps."""
     reward_range: tuple[float, float] = (-math.inf, math.inf)
     """Bounds on one step's reward. Agents keep their value targets within what these allow."""
+    critic_only: tuple[str, ...] = ()
+    """Parts of the observation that no policy may see, as paths such as `arm/forces` or `1`."""
     working_bytes: int = 0
     """Memory that one world needs during a step besides its state, for the estimate at start."""
 
@@ -29,6 +31,9 @@ class Env(ABC):
     @abstractmethod
     def step(self, state: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
         """The state one control step later, and what the agent sees of it."""
+
+    def policy_sees(self, path: str) -> bool:
+        return not any(f"{path}/".startswith(f"{part}/") for part in self.critic_only)
 
 
 class GoalEnv(Env):

@@ -15,6 +15,8 @@ class Entry:
     summary: str
     options: Mapping[str, Any] = field(default_factory=dict)
     """Arguments for the class."""
+    reference: str | None = None
+    """For a task, the Gymnasium task that it follows."""
 
     def load(self) -> Any:
         return pkgutil.resolve_name(self.target)

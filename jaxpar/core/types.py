@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 PyTree: TypeAlias = Any
@@ -61,6 +62,21 @@ class Transition(NamedTuple):
         return self.terminated | self.truncated | self.diverged
 
 
+class Sample(NamedTuple):
+    """What replay gives an off-policy agent: a step, and up to n - 1 that came after it."""
+
+    obs: PyTree
+    action: jax.Array
+    rewards: jax.Array
+    """One for each of the n steps, and 0 past the `span`."""
+    span: jax.Array
+    """How many steps lead to `next_obs`: n, or fewer at the end of an episode."""
+    next_obs: PyTree
+    terminated: jax.Array
+    demonstrated: jax.Array | None = None
+    """The action is one to imitate. None in a run without demonstrations."""
+
+
 def select(mask: jax.Array, on_true: PyTree, on_false: PyTree) -> PyTree:
     """`jnp.where` over two pytrees, with `mask` spanning their leading axes."""
 
@@ -80,3 +96,15 @@ def by_path(tree: PyTree) -> dict[str, Any]:
 
 def all_finite(tree: PyTree) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def zeros_like(shapes: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+
+def shapes_of(tree: PyTree) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(part) for name, part in by_path(tree).items()}
+
+
+def show_shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
+    return ", ".join(f"{name} {shape}".strip() for name, shape in shapes.items())

@@ -49,6 +49,15 @@ class VmappedEnv:
         )
         return worlds, transition, metrics
 
+    def step_shapes(self) -> Transition:
+        """The shapes and types of one env's step."""
+
+        def one_step(key: jax.Array) -> Transition:
+            world = jax.tree.map(lambda x: x[0], self.reset(key[None]))
+            return self._step_one(world, jnp.asarray(self.env.action_space.sample()))[1]
+
+        return jax.eval_shape(one_step, jax.random.PRNGKey(0))
+
     def _step_one(self, world: Worlds, action: jax.Array) -> tuple[Worlds, Transition, Metrics]:
         # A NaN action counts as a divergence below. MuJoCo would also print a warning for it.
         state, outcome = self.env.step(world.state, jnp.nan_to_num(action))

@@ -19,10 +19,10 @@ from jaxpar.engine.seeds import over_seeds
 AUTO_CPU_DEVICES = 2
 MAX_DEVICES = 256  # in one process
 
-Role: TypeAlias = Literal["shared", "local", "ids", "constant"]
+Role: TypeAlias = Literal["shared", "local", "dealt", "constant"]
 # Where an array of each role has its device axis and, inside a device, its seed axis.
-_DEVICE_AXES = {"shared": None, "local": 0, "ids": 0, "constant": None}
-_SEED_AXES = {"shared": 0, "local": 0, "ids": None, "constant": None}
+_DEVICE_AXES = {"shared": None, "local": 0, "dealt": 0, "constant": None}
+_SEED_AXES = {"shared": 0, "local": 0, "dealt": None, "constant": None}
 
 
 def cpu_cores() -> int:
@@ -93,8 +93,8 @@ def spread(
 ) -> Any:
     """`function`, written for one seed on one device, run for all of both at once.
 
-    Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Ids are `[device, ...]`,
-    the same for each seed, and constants are the same everywhere.
+    Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Dealt ones are
+    `[device, ...]`, the same for each seed, and constants are the same everywhere.
     """
     return jax.pmap(
         over_seeds(function, jax.tree.map(_SEED_AXES.get, inputs)),

@@ -31,7 +31,7 @@ class Evaluator:
         def play(agent: Agent, params: PyTree, key: jax.Array, ids: jax.Array) -> Tally:
             return _play(envs, functools.partial(agent.policy, params), key, ids, ids < episodes)
 
-        self._play = spread(play, devices, ("shared", "shared", "shared", "ids"), "shared")
+        self._play = spread(play, devices, ("shared", "shared", "shared", "dealt"), "shared")
 
     def __call__(self, agents: Agent, params: PyTree, keys: np.ndarray) -> list[dict[str, float]]:
         tallies = [jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds]

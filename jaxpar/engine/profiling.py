@@ -28,13 +28,13 @@ def time_stages(trainer: Trainer) -> dict[str, float]:
         return jax.lax.scan(step, actors, length=program.sizes.rollout_steps)[1]
 
     def store_and_draw(shared: Shared, replay: PyTree, rollout: Transition) -> PyTree:
-        replay = program.replay.add(replay, rollout)
+        replay = program.replay.add(replay, shared.agent.observe(shared.learner, rollout)[1])
         return replay, program.draw(replay, shared.key)
 
-    def update(shared: Shared, batches: Transition) -> PyTree:
+    def update(shared: Shared, batches: PyTree) -> PyTree:
         return program.update(shared.agent, shared.learner, batches, shared.key)
 
-    def update_unshared(shared: Shared, batches: Transition) -> PyTree:
+    def update_unshared(shared: Shared, batches: PyTree) -> PyTree:
         # An inner axis of one, under the same name, turns every collective into nothing.
         return jax.vmap(lambda: update(shared, batches), axis_name=DEVICE_AXIS, axis_size=1)()
 
@@ -50,7 +50,7 @@ def time_stages(trainer: Trainer) -> dict[str, float]:
     rollout = copy_to(rollout, trainer.learners, "local")
     in_place = spread(store_and_draw, trainer.learners, ("shared", "local", "local"), "local", (1,))
 
-    def through_replay() -> Transition:
+    def through_replay() -> PyTree:
         replay, batches = in_place(shared, trainer.local.replay, rollout)
         trainer.local = trainer.local._replace(replay=replay)
         return batches

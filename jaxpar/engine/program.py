@@ -1,5 +1,6 @@
 """The fused program: roll out, store, draw batches, update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxpar.core.agent import Agent
-from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, sum_over_devices
+from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, own_env_ids, sum_over_devices
 from jaxpar.core.replay import Replay
-from jaxpar.core.types import Metrics, PyTree, Transition
+from jaxpar.core.types import Metrics, PyTree, Transition, zeros_like
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.tally import Tally, tally
 
@@ -62,20 +63,29 @@ class Program:
         """The start of a run. An env's randomness follows its id, whichever device holds it."""
         agent_key, learn_key, reset_key, act_key = jax.random.split(key, 4)
         env, per_env = self.envs.env, jax.vmap(jax.random.fold_in, (None, 0))
-        ranks = (env_ids + 0.5) / self.sizes.num_envs
-        actors = Actors(
-            self.envs.reset(per_env(reset_key, env_ids)),
-            jax.vmap(lambda rank: agent.init_explorer(env, rank))(ranks),
-            per_env(act_key, env_ids),
-        )
         warmup = jnp.int32(self.sizes.warmup_iterations)
         shared = Shared(agent, agent.init(agent_key, env), learn_key, warmup)
+        actors = self._start(shared, per_env(reset_key, env_ids), per_env(act_key, env_ids))
         stored = jax.eval_shape(
             lambda: agent.observe(shared.learner, self.collect(shared, actors)[1])[1]
         )
         state = shared, Local(actors, self.replay.init(stored))
         # A weakly typed leaf would change type in the first epoch, which would compile again.
         return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), state)
+
+    def _start(self, shared: Shared, reset_keys: jax.Array, act_keys: jax.Array) -> Actors:
+        def explorer(index: jax.Array) -> PyTree:
+            return shared.agent.init_explorer(shared.learner, index, self.sizes.num_envs)
+
+        explorers = jax.vmap(explorer)(own_env_ids(len(act_keys)))
+        return Actors(self.envs.reset(reset_keys), explorers, act_keys)
+
+    def preload(
+        self, add: Callable[..., PyTree], shared: Shared, stored: PyTree, steps: Transition
+    ) -> tuple[Shared, PyTree]:
+        """Take in `[env, time]` steps from elsewhere, and store them with the replay's `add`."""
+        learner, steps = shared.agent.observe(shared.learner, steps)
+        return shared._replace(learner=learner), add(stored, steps)
 
     @jax.named_scope("policy")
     def act(self, shared: Shared, actors: Actors) -> tuple[Actors, jax.Array, PyTree]:
@@ -94,19 +104,21 @@ class Program:
             worlds, transition, metrics = self.envs.step(actors.worlds, actions)
             return actors._replace(worlds=worlds), (transition._replace(extras=extras), metrics)
 
+        if shared.agent.episodic:
+            actors = self._start(shared, actors.worlds.key, actors.keys)
         actors, history = jax.lax.scan(step, actors, length=self.sizes.rollout_steps)
         rollout, metrics = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
         return actors, rollout, jax.vmap(_tally_env)(rollout, metrics)
 
     @jax.named_scope("replay")
-    def draw(self, stored: PyTree, key: jax.Array) -> Transition:
+    def draw(self, stored: PyTree, key: jax.Array) -> PyTree:
         """This device's share of one iteration's batches."""
         share = self.sizes.batch_size // jax.lax.axis_size(DEVICE_AXIS)
         return self.replay.batches(stored, key, self.sizes.updates, share)
 
     @jax.named_scope("update")
     def update(
-        self, agent: Agent, learner: PyTree, batches: Transition, key: jax.Array
+        self, agent: Agent, learner: PyTree, batches: PyTree, key: jax.Array
     ) -> tuple[PyTree, Tally]:
         keys = jax.random.split(key, self.sizes.updates)
         learner, metrics = jax.lax.scan(
@@ -123,14 +135,14 @@ class Program:
         draw_key, update_key = jax.random.split(
             jax.random.fold_in(own_key, jax.lax.axis_index(DEVICE_AXIS))
         )
-        learner, rollout = agent.observe(shared.learner, rollout)
-        stored = self.replay.add(stored, rollout)
+        learner, observed = agent.observe(shared.learner, rollout)
+        stored = self.replay.add(stored, observed)
 
         @jax.jit  # so that asking for its shapes does not trace it a second time
         def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, Tally]:
             return self.update(agent, learner, self.draw(stored, draw_key), update_key)
 
-        nothing = _zeros(jax.eval_shape(improve, learner, stored)[1])
+        nothing = zeros_like(jax.eval_shape(improve, learner, stored)[1])
         # The updates hold collectives, so only shared state may decide whether they run. A seed
         # that had failed before a resume starts afresh, and must not hold the others back.
         learner, counted = jax.lax.cond(
@@ -165,7 +177,3 @@ class Program:
 def _tally_env(steps: Transition, metrics: Metrics) -> Tally:
     episodes = tally("train", metrics, where=steps.done & ~steps.diverged)
     return episodes | tally("train", {"diverged": steps.diverged})
-
-
-def _zeros(shapes: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxpar.core.agent import Agent
+from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree
 
 
@@ -29,6 +30,11 @@ def over_seeds(function: Callable[..., Any], in_axes: tuple[int | None, ...]) ->
 def stack_agents(agents: Sequence[Agent]) -> Agent:
     """One agent whose traced hyperparameters have a value for each seed."""
     return jax.tree.map(lambda *values: np.array(values, np.float32), *agents)
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed < 2**31:
+        raise JaxparError(f"seed must be at least 0 and below {2**31}, not {seed}")
 
 
 def seed_keys(seeds: Sequence[int], stream: int) -> np.ndarray:

@@ -1,14 +1,14 @@
 """The program compiled for some devices and seeds, with the state that it advances."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxpar.core.agent import Agent
-from jaxpar.core.types import PyTree
+from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine import snapshots
 from jaxpar.engine.devices import deal, spread
 from jaxpar.engine.evaluation import Evaluator
@@ -39,7 +39,7 @@ class Trainer:
         self._evaluator = Evaluator(program.envs, devices, eval_episodes)
         self._env_ids = deal(program.sizes.num_envs, self.learners)
         self._init = spread(
-            program.init, self.learners, ("shared", "shared", "ids"), ("shared", "local")
+            program.init, self.learners, ("shared", "shared", "dealt"), ("shared", "local")
         )
         self.epoch = spread(
             program.epoch,
@@ -66,6 +66,22 @@ class Trainer:
 
     def _compile(self) -> None:
         self._epoch(0)
+
+    def preload(self, add: Callable[..., PyTree], chunks: Iterable[Transition]) -> None:
+        """Give every seed these `[env, time]` steps, which span the envs of all processes."""
+        preload = spread(
+            functools.partial(self.program.preload, add),
+            self.learners,
+            ("shared", "local", "dealt"),
+            ("shared", "local"),
+            donate=(0, 1),
+        )
+        for chunk in chunks:
+            own = jax.tree.map(lambda x: x[self._env_ids], chunk)
+            self.shared, replay = jax.block_until_ready(
+                preload(self.shared, self.local.replay, own)
+            )
+            self.local = self.local._replace(replay=replay)
 
     def train(self, iterations: int) -> list[Tally]:
         """Each tally has a row for each iteration."""

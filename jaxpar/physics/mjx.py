@@ -28,9 +28,12 @@ class MjxPhysics(Physics):
         # XLA's scratch space for a Fetch step is about 1.4 times its Data.
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(self._blank_data))
         # Tracing a step takes seconds; jit lets training and evaluation share one trace.
-        self._substep = jax.jit(self._trace_substep)
+        self._substep, self._forward = jax.jit(self._trace_substep), jax.jit(self._trace_forward)
 
     def forward(self, state: PhysicsState) -> Fields:
+        return self._forward(state)
+
+    def _trace_forward(self, state: PhysicsState) -> Fields:
         with self._mended():
             return self._read(mjx.forward(self._model, self._data(state)))
 

@@ -1,5 +1,6 @@
-"""The off-policy replay buffer: a ring, hindsight goals, and a preference for movement."""
+"""The off-policy replay buffer: a ring, and the rules by which batches are drawn from it."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
-from jaxpar.core.types import Transition, select
-from jaxpar.replay import hindsight
+from jaxpar.core.types import Sample, Transition, select
+from jaxpar.replay import hindsight, nstep
 from jaxpar.replay.movement import Moves
 from jaxpar.replay.ring import Ring
 
@@ -26,20 +27,35 @@ class ReplaySettings:
         at_least=0,
         at_most=1,
     )
+    n_step: int = setting(1, "steps of real reward in a target", at_least=1, at_most=100)
+    demo_share: float = setting(0.125, "share of a batch from demonstrations", above=0, below=1)
+    demo_capacity: int = setting(
+        100_000, "room for the steps of demonstrations", at_least=1, below=2**31
+    )
 
 
 class BufferState(NamedTuple):
     ring: Ring
     moves: Moves | None
+    demonstrations: Ring | None
 
 
 class ReplayBuffer:
     """Holds raw values, so that nothing stored goes stale as the agent changes."""
 
-    def __init__(self, settings: ReplaySettings, env: Env, num_envs: int, rollout_steps: int):
+    def __init__(
+        self,
+        settings: ReplaySettings,
+        env: Env,
+        num_envs: int,
+        rollout_steps: int,
+        demonstrated: bool = False,
+    ):
         self.settings, self.horizon = settings, env.horizon
         self.goal_env = env if isinstance(env, GoalEnv) and settings.her != "off" else None
         self.slots_per_env = settings.capacity // num_envs
+        # Episodes are dealt out whole, and none may come near being overwritten.
+        self.demo_slots = demonstrated * (settings.demo_capacity // num_envs + 2 * env.horizon)
         # Room for the episodes in progress beside a round of finished ones.
         minimum = num_envs * (env.horizon + max(env.horizon, rollout_steps))
         if settings.capacity < minimum:
@@ -50,35 +66,56 @@ class ReplayBuffer:
 
     @property
     def steps_until_ready(self) -> int:
-        """Steps of each env before a batch can be drawn. HER needs finished episodes."""
+        """HER needs finished episodes."""
         return self.horizon if self.goal_env else 1
 
     def init(self, rollout: Transition) -> BufferState:
         favours_moves = self.goal_env and self.settings.moved_share > 0
         ring = Ring.create(rollout, self.slots_per_env)
-        return BufferState(ring, Moves.create(ring, rollout) if favours_moves else None)
+        return BufferState(
+            ring,
+            Moves.create(ring, rollout) if favours_moves else None,
+            Ring.create(rollout, self.demo_slots) if self.demo_slots else None,
+        )
 
     def add(self, state: BufferState, rollout: Transition) -> BufferState:
-        ring, moves = state
+        ring, moves, _ = state
         if moves and self.goal_env:
             moves = moves.add(self.goal_env, ring, rollout)
-        return BufferState(ring.add(rollout), moves)
+        return state._replace(ring=ring.add(rollout), moves=moves)
 
-    def batches(self, state: BufferState, key: jax.Array, count: int, size: int) -> Transition:
-        drawn = self._draw(state, key, count * size)
+    def add_demonstrations(self, state: BufferState, steps: Transition) -> BufferState:
+        assert state.demonstrations
+        return state._replace(demonstrations=state.demonstrations.add(steps))
+
+    def batches(self, state: BufferState, key: jax.Array, count: int, size: int) -> Sample:
+        drawn = self._draw(state.ring, state.moves, key, count * size)
+        if state.demonstrations:
+            drawn = self._mix_in(state.demonstrations, drawn, jax.random.fold_in(key, 4))
         return jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), drawn)
 
-    def _draw(self, state: BufferState, key: jax.Array, count: int) -> Transition:
-        ring, settings = state.ring, self.settings
+    def _draw(self, ring: Ring, moves: Moves | None, key: jax.Array, count: int) -> Sample:
+        settings = self.settings
         if self.goal_env is None:
-            return ring.read(ring.data, ring.everything().draw(key, count))
+            slots = ring.everything().draw(key, count)
+            return jax.vmap(nstep.join)(*nstep.windows(ring, slots, settings.n_step))
         uniform_key, moved_key, coin_key, goal_key = jax.random.split(key, 4)
         span = ring.whole_episodes(self.horizon)
         slots = span.draw(uniform_key, count)
-        if state.moves:
-            lead_ups, any_moved = state.moves.draw_lead_ups(ring, span, moved_key, count)
+        if moves:
+            lead_ups, any_moved = moves.draw_lead_ups(ring, span, moved_key, count)
             share = jnp.where(any_moved, settings.moved_share, 0.0)
             slots = select(jax.random.bernoulli(coin_key, share, (count,)), lead_ups, slots)
-        return hindsight.relabel(
-            self.goal_env, ring, slots, settings.her, settings.her_share, goal_key
-        )
+        goals = hindsight.choose_goals(ring, slots, settings.her, settings.her_share, goal_key)
+        steps, follows = nstep.windows(ring, slots, settings.n_step)
+        steps = jax.vmap(functools.partial(hindsight.relabel, self.goal_env))(steps, goals)
+        return jax.vmap(nstep.join)(steps, follows)
+
+    def _mix_in(self, demonstrations: Ring, own: Sample, key: jax.Array) -> Sample:
+        coin_key, draw_key = jax.random.split(key)
+        count = len(own.span)
+        # With fewer episodes than devices, some have none.
+        share = jnp.where(demonstrations.size.any(), self.settings.demo_share, 0.0)
+        chosen = jax.random.bernoulli(coin_key, share, (count,))
+        mixed = select(chosen, self._draw(demonstrations, None, draw_key, count), own)
+        return mixed._replace(demonstrated=chosen)

@@ -12,23 +12,29 @@ from jaxpar.replay.ring import Ring, Slots
 Strategy: TypeAlias = Literal["future", "final", "episode", "off"]
 
 
-def relabel(
-    env: GoalEnv, ring: Ring, slots: Slots, strategy: Strategy, share: float, key: jax.Array
-) -> Transition:
-    """The transitions at `slots`, a `share` of them with a goal that their episode achieved."""
+def choose_goals(
+    ring: Ring, slots: Slots, strategy: Strategy, share: float, key: jax.Array
+) -> jax.Array:
+    """For a `share` of `slots` a goal that their episode achieved, and for the rest their own."""
     time_key, coin_key = jax.random.split(key)
     start, end = ring.episode_of(slots)
     earliest = {"future": slots.time, "final": end - 1, "episode": start}[strategy]
     time = jax.random.randint(time_key, end.shape, earliest, end)
     achieved = ring.read(ring.data.next_obs[ACHIEVED], Slots(slots.env, time))
-
-    batch = ring.read(ring.data, slots)
     chosen = jax.random.bernoulli(coin_key, share, end.shape)
-    goal = select(chosen, achieved, batch.obs[DESIRED])
-    verdict = jax.vmap(env.judge)(batch.next_obs[ACHIEVED], goal, batch.info)
-    return batch._replace(
-        obs={**batch.obs, DESIRED: goal},
-        next_obs={**batch.next_obs, DESIRED: goal},
-        reward=jnp.asarray(verdict.reward, batch.reward.dtype),
-        terminated=verdict.terminated,
-    )
+    return select(chosen, achieved, ring.read(ring.data.obs[DESIRED], slots))
+
+
+def relabel(env: GoalEnv, steps: Transition, goal: jax.Array) -> Transition:
+    """Some steps as they would have been with `goal`."""
+
+    def one(step: Transition) -> Transition:
+        verdict = env.judge(step.next_obs[ACHIEVED], goal, step.info)
+        return step._replace(
+            obs={**step.obs, DESIRED: goal},
+            next_obs={**step.next_obs, DESIRED: goal},
+            reward=jnp.asarray(verdict.reward, step.reward.dtype),
+            terminated=verdict.terminated,
+        )
+
+    return jax.vmap(one)(steps)

@@ -19,6 +19,7 @@ from jaxpar.replay import ReplaySettings
 
 AGENT_NAME, SWEEP = "agent.name", "sweep."
 MAX_AGENTS = 4096
+PATHS = ("init_from", "prefill", "demonstrations")
 # The settings that `resume` may change. The others define the run.
 ADJUSTABLE = (
     *("total_steps", "stop_at_success", "max_diverged", "checkpoint_seconds", "checkpoints_kept"),
@@ -34,6 +35,8 @@ class Config:
     seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**31)
     seeds: int = setting(1, "independent agents, with seeds counting up from `seed`", at_least=1)
     init_from: str | None = setting(None, "a run folder whose trained agent this run starts from")
+    prefill: str | None = setting(None, "a Minari dataset that replay starts with")
+    demonstrations: str | None = setting(None, "a Minari dataset to learn from and to imitate")
     total_steps: int = setting(
         1_000_000, "env steps, rounded up to whole iterations", at_least=1, at_most=10**15
     )
@@ -130,6 +133,15 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
         raise
     agent, replay = agent_class(**groups["agent"]), ReplaySettings(**groups["replay"])
     return Config(**groups[""], agent=agent, replay=replay, sweep=sweep)
+
+
+def for_agent(name: str, flat: Mapping[str, Any]) -> dict[str, Any]:
+    """`flat` without the settings that its own agent has and the agent `name` lacks."""
+    names = (str(flat.get(AGENT_NAME, "ddpg")), name)
+    if not set(names) <= AGENTS.keys():
+        return dict(flat)
+    old, new = (setting_fields(AGENTS[each].load()).keys() for each in names)
+    return {key: value for key, value in flat.items() if key.removeprefix(SWEEP) not in old - new}
 
 
 def _sweep_values(key: str, values: Any, fields: dict[str, dataclasses.Field]) -> tuple[float, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.engine.devices import find_devices
 from jaxpar.runs import config_files
-from jaxpar.runs.config import Config, build, flatten
+from jaxpar.runs.config import AGENT_NAME, Config, build, flatten, for_agent
 
 SIZES = ("cpu", "accelerator")
 
@@ -45,6 +45,8 @@ def _merge(layers: list[tuple[Path | None, dict[str, Any]]], sizes: str) -> Conf
     for path, flat in layers:
         common = {key: value for key, value in flat.items() if key.partition(".")[0] not in SIZES}
         sized = {key.partition(".")[2]: flat[key] for key in flat if key.partition(".")[0] == sizes}
+        if name := (common | sized).get(AGENT_NAME):
+            merged = for_agent(str(name), merged)
         merged |= common | sized
         sources |= dict.fromkeys(common | sized, str(path or ""))
     return build(merged, {key: path for key, path in sources.items() if path})

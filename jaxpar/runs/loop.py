@@ -14,11 +14,12 @@ from jaxpar.engine.seeds import unstack
 from jaxpar.runs import files, machine
 from jaxpar.runs.checkpoints import Checkpoint, Progress
 from jaxpar.runs.config import fixed_settings
+from jaxpar.runs.episodes import deal_episodes
 from jaxpar.runs.folder import Run
 from jaxpar.runs.group import members
 from jaxpar.runs.interrupts import StopRequest, interruptibly
 from jaxpar.runs.plan import Plan
-from jaxpar.runs.policy import Policy, shapes_of
+from jaxpar.runs.policy import Policy, seen_shapes
 from jaxpar.runs.recorder import Recorder
 from jaxpar.runs.starts import Start
 from jaxpar.runs.watcher import Watcher
@@ -39,7 +40,8 @@ class Loop:
             )
             for name, config in configs.items()
         }
-        self._shapes = shapes_of(self.trainer.program.envs.env.observation_space.sample())
+        self._shapes = seen_shapes(self.trainer.program.envs.env)
+        self._preloads = start.preloads
         self._iterations = start.progress.env_steps // plan.iteration_steps
         self._clock_zero = clock_zero
         self._seconds: dict[str, float] = {}
@@ -93,6 +95,10 @@ class Loop:
             with failing_together():
                 if any(checkpoint.arrays for checkpoint in self._start.values()):
                     self.trainer.restore(list(self._start.values()))
+            while self._preloads:
+                add, steps = self._preloads.pop()
+                sizes = self.plan.sizes
+                self.trainer.preload(add, deal_episodes(steps, sizes.num_envs, sizes.rollout_steps))
             scores = interruptibly(self.trainer.evaluate)
         self.watcher.compiled(self._seconds["compile"])
         with failing_together():  # Only now that the checkpoint is known to fit.

@@ -14,8 +14,10 @@ from jaxpar.core.types import PyTree
 from jaxpar.engine.devices import own
 from jaxpar.engine.trainer import Trainer
 
+_STEP_EXTRAS = 32  # bytes, roughly, for the action, reward and flags of a step
 _REMEDIES = {
     "replay": "replay.capacity",
+    "rollout": "num_envs or rollout_steps",
     "batches": "replay_ratio or rollout_steps",
     "envs": "num_envs or rollout_steps",
     "networks": "agent.hidden or batch_size",
@@ -45,18 +47,17 @@ class Memory:
             )
 
 
-def estimate(trainer: Trainer, capacity: int) -> Memory:
+def estimate(trainer: Trainer) -> Memory:
     shared, local = trainer.state_shapes
     sizes, learners = trainer.program.sizes, own(trainer.learners)
     agents, share = len(shared.key), len(learners) / len(trainer.learners)
-    replay = _bytes(local.replay)
-    # For one step of every agent, spread over the processes as the replay is.
-    step = replay / capacity
+    # For one step of every agent, spread over the processes as the envs are.
+    step = 2 * _bytes(local.actors.worlds.obs) / sizes.num_envs + agents * share * _STEP_EXTRAS
     # A layer's activations are as wide as its bias, and the optimiser's copies cover gradients.
     row = _bytes([leaf for leaf in jax.tree.leaves(shared.learner) if leaf.ndim == 2])
     working = agents * share * sizes.num_envs * trainer.program.envs.env.working_bytes
     parts = {
-        "replay": replay,
+        "rollout" if shared.agent.on_policy else "replay": _bytes(local.replay),
         "batches": 2 * step * sizes.updates * sizes.batch_size,
         "envs": 2 * (_bytes(local.actors) + step * sizes.num_envs * sizes.rollout_steps) + working,
         "networks": 2 * len(learners) * _bytes(shared) + row * share * sizes.batch_size,

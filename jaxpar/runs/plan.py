@@ -4,8 +4,9 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
-from jaxpar.core.env import GoalEnv
+from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.replay import Replay
 from jaxpar.engine.batched import VmappedEnv
 from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
 from jaxpar.engine.hosts import process_count
@@ -14,7 +15,7 @@ from jaxpar.engine.program import Program, Sizes
 from jaxpar.engine.trainer import Trainer
 from jaxpar.envs import make
 from jaxpar.physics import Backend
-from jaxpar.replay import ReplayBuffer
+from jaxpar.replay import Minibatches, ReplayBuffer
 from jaxpar.runs.config import AGENT_NAME, Config, flatten
 from jaxpar.runs.group import members
 from jaxpar.runs.memory import Memory, estimate
@@ -44,7 +45,7 @@ class Plan:
 
     @property
     def memory(self) -> Memory:
-        return estimate(self.trainer, self.config.replay.capacity)
+        return estimate(self.trainer)
 
     def updates_after(self, iterations: int) -> int:
         return max(0, iterations - self.sizes.warmup_iterations) * self.sizes.updates
@@ -52,21 +53,24 @@ class Plan:
     def summary(self) -> dict[str, str]:
         config, sizes = self.config, self.sizes
         drawn = sizes.updates * sizes.batch_size
-        goal_task = isinstance(self.trainer.program.envs.env, GoalEnv)
-        her = f", HER {config.replay.her}" if goal_task else ""
+        env = self.trainer.program.envs.env
+        relabels = isinstance(env, GoalEnv) and not config.agent.on_policy
+        her = f", HER {config.replay.her}" * relabels
         count = len(members(config))
         seeds = f"{count} agents from seed {config.seed}" if count > 1 else f"seed {config.seed}"
         device = describe(self.trainer.devices)
         if config.overlap:
             apart = self.trainer.collectors != self.trainer.learners
             device += ", half collecting" if apart else "; overlap gains only on an even number"
+        updates = f"{sizes.updates:,} updates of {sizes.batch_size:,}"
+        updates += f" (replay ratio {drawn / self.iteration_steps:.3g})"
         return {
             "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, {seeds}",
             "device": device,
-            "physics": config.physics,
+            "physics": config.physics if hasattr(env, "physics") else "the task's own, in JAX",
             "iteration": f"{sizes.num_envs:,} envs x {sizes.rollout_steps} steps = "
-            f"{self.iteration_steps:,} env steps, then {sizes.updates:,} updates of "
-            f"{sizes.batch_size:,} (replay ratio {drawn / self.iteration_steps:.3g})",
+            f"{self.iteration_steps:,} env steps, then "
+            + ("one update" if config.agent.episodic else updates),
             "run": f"{self.iterations:,} iterations: {self.iterations * self.iteration_steps:,} "
             f"env steps, {self.updates_after(self.iterations):,} updates",
             "memory": str(self.memory),
@@ -74,14 +78,12 @@ class Plan:
 
 
 def make_plan(config: Config) -> Plan:
-    if config.overlap and config.agent.on_policy:
-        raise JaxparError(
-            "an on-policy agent cannot use overlap, which collects with an old policy"
-        )
+    _check_agent(config)
     kind = OverlappedTrainer if config.overlap else Trainer
     devices = find_devices(config.platform, config.devices)
     learners = len(kind.divide(devices)[1])
-    uneven = [name for name in ("num_envs", "batch_size") if getattr(config, name) % learners]
+    shared_out = ["num_envs"] if config.agent.episodic else ["num_envs", "batch_size"]
+    uneven = [name for name in shared_out if getattr(config, name) % learners]
     if (
         uneven
         and config.devices == "auto"
@@ -100,7 +102,7 @@ def make_plan(config: Config) -> Plan:
     env = make(config.task, backend)
     if config.stop_at_success is not None and not isinstance(env, GoalEnv):
         raise JaxparError(f"stop_at_success needs a goal task, and {config.task} is not one")
-    replay = ReplayBuffer(config.replay, env, config.num_envs, config.rollout_steps)
+    replay = _replay(config, env)
     program = Program(VmappedEnv(env), replay, _sizes(config, replay.steps_until_ready))
     agents, seeds = zip(
         *((each.agent, each.seed) for each in members(config).values()), strict=True
@@ -109,9 +111,29 @@ def make_plan(config: Config) -> Plan:
     return Plan(dataclasses.replace(config, devices=len(devices), physics=backend.name), trainer)
 
 
+def _check_agent(config: Config) -> None:
+    agent, name = config.agent, flatten(config)[AGENT_NAME]
+    for key in ("overlap", "prefill", "demonstrations"):
+        if agent.on_policy and getattr(config, key):
+            raise JaxparError(
+                f"{name} is on-policy and cannot use {key}: it learns only from its current policy"
+            )
+    if config.demonstrations and not agent.imitates:
+        raise JaxparError(f"{name} cannot imitate demonstrations. Give the dataset as prefill.")
+
+
+def _replay(config: Config, env: Env) -> Replay:
+    if config.agent.on_policy:
+        return Minibatches()
+    sizes = config.num_envs, config.rollout_steps
+    return ReplayBuffer(config.replay, env, *sizes, demonstrated=bool(config.demonstrations))
+
+
 def _sizes(config: Config, steps_until_ready: int) -> Sizes:
     steps = config.num_envs * config.rollout_steps
-    updates = round(config.replay_ratio * steps / config.batch_size)
+    updates, batch_size = round(config.replay_ratio * steps / config.batch_size), config.batch_size
+    if config.agent.episodic:
+        updates, batch_size = 1, config.num_envs
     if updates < 1:
         raise JaxparError(
             f"replay_ratio {config.replay_ratio:g} gives no update of {config.batch_size:,} for an "
@@ -120,6 +142,4 @@ def _sizes(config: Config, steps_until_ready: int) -> Sizes:
     warmup = max(config.warmup_steps, steps_until_ready * config.num_envs)
     # The iteration that completes the warm-up already learns, unless its rollout arrives late.
     warmup_iterations = math.ceil(warmup / steps) - (0 if config.overlap else 1)
-    return Sizes(
-        config.num_envs, config.rollout_steps, updates, config.batch_size, warmup_iterations
-    )
+    return Sizes(config.num_envs, config.rollout_steps, updates, batch_size, warmup_iterations)

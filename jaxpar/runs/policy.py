@@ -4,13 +4,15 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 from flax import traverse_util
 
 from jaxpar.core.agent import Agent
+from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.types import PyTree, by_path
+from jaxpar.core.types import PyTree, by_path, shapes_of, show_shapes
 from jaxpar.runs import files
 from jaxpar.runs.folder import Run
 
@@ -27,13 +29,19 @@ class Policy:
     def __call__(self, obs: PyTree) -> np.ndarray:
         obs = jax.tree.map(np.asarray, obs, is_leaf=lambda part: isinstance(part, list))
         given, wanted = shapes_of(obs), self.observation_shapes
-        batch = next(iter(given.values()), ())[:1]
-        if given not in (wanted, {name: batch + shape for name, shape in wanted.items()}):
+        read = {name: shape for name, shape in given.items() if name in wanted}
+        batch = next(iter(read.values()), ())[:1]
+        if read not in (wanted, {name: batch + shape for name, shape in wanted.items()}):
             raise JaxparError(
-                f"this policy takes observations of shape {_show(wanted)}, with or without a "
-                f"batch axis, but got {_show(given)}"
+                f"this policy takes observations of shape {show_shapes(wanted)}, with or without a "
+                f"batch axis, but got {show_shapes(given)}"
             )
-        return np.array(self._compiled[given != wanted](obs))
+        return np.array(self._compiled[read != wanted](obs))
+
+    def check_fits(self, env: Env | gymnasium.Env) -> None:
+        action, space = self(env.observation_space.sample()), env.action_space
+        if action.shape != space.shape:
+            raise JaxparError(f"the policy's actions have shape {action.shape}, not {space}")
 
     def save(self, path: Path, **about: Any) -> None:
         about["observation_shapes"] = self.observation_shapes
@@ -53,9 +61,6 @@ def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
     return Policy(run.config.agent, params, shapes)
 
 
-def shapes_of(obs: PyTree) -> dict[str, tuple[int, ...]]:
-    return {name: np.shape(part) for name, part in by_path(obs).items()}
-
-
-def _show(shapes: dict[str, tuple[int, ...]]) -> str:
-    return ", ".join(f"{name} {shape}".strip() for name, shape in shapes.items())
+def seen_shapes(env: Env) -> dict[str, tuple[int, ...]]:
+    shapes = shapes_of(env.observation_space.sample())
+    return {path: shape for path, shape in shapes.items() if env.policy_sees(path)}

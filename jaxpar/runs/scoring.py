@@ -10,7 +10,7 @@ from jaxpar.core.errors import JaxparError
 from jaxpar.engine.batched import VmappedEnv
 from jaxpar.engine.devices import find_devices, own
 from jaxpar.engine.evaluation import Evaluator
-from jaxpar.engine.seeds import seed_keys, stack_agents
+from jaxpar.engine.seeds import check_seed, seed_keys, stack_agents
 from jaxpar.envs import make
 from jaxpar.envs.reference import make_reference
 from jaxpar.runs import machine
@@ -33,8 +33,7 @@ def evaluate(
     """
     if episodes < 1:
         raise JaxparError(f"episodes must be at least 1, not {episodes}")
-    if not 0 <= seed < 2**31:
-        raise JaxparError(f"seed must be at least 0 and below {2**31}, not {seed}")
+    check_seed(seed)
     if gymnasium and physics != "auto":
         raise JaxparError("a Gymnasium task has its own physics. Give one of the two options.")
     machine.cache_compilations()
@@ -60,9 +59,8 @@ def _in_jaxpar(
 
 
 def _in_gymnasium(policy: Policy, env: gym.Env, episodes: int, seed: int) -> dict[str, float]:
-    action = policy(env.reset(seed=seed)[0])
-    if action.shape != env.action_space.shape:
-        raise JaxparError(f"the policy's actions have shape {action.shape}, not {env.action_space}")
+    policy.check_fits(env)
+    env.reset(seed=seed)
     results = []
     for _ in range(episodes):
         (obs, info), rewards, over = env.reset(), [], False

@@ -11,6 +11,7 @@ from jaxpar.core.types import by_path
 from jaxpar.engine.hosts import failing_together, gather_text
 from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from jaxpar.runs.config import Config, fixed_settings
+from jaxpar.runs.experience import Preload, preloads
 from jaxpar.runs.files import DamagedFileError, explained
 from jaxpar.runs.folder import Run
 from jaxpar.runs.group import members
@@ -26,6 +27,8 @@ class Start:
     """By member. They are all of one step."""
     failures: dict[str, str] = field(default_factory=dict)
     """Why the other members no longer train."""
+    preloads: list[Preload] = field(default_factory=list)
+    """Only at step 0. A later checkpoint already holds them."""
 
     @property
     def progress(self) -> Progress:
@@ -35,12 +38,11 @@ class Start:
 def new_start(plan: Plan, report: Report) -> Start:
     config, agents = plan.config, members(plan.config)
     arrays = _trained_agent(plan, Run.open(config.init_from), report) if config.init_from else {}
-    return Start(
-        {
-            name: Checkpoint(Progress(settings=fixed_settings(each), agents=len(agents)), arrays)
-            for name, each in agents.items()
-        }
-    )
+    checkpoints = {
+        name: Checkpoint(Progress(settings=fixed_settings(each), agents=len(agents)), arrays)
+        for name, each in agents.items()
+    }
+    return Start(checkpoints, preloads=preloads(plan))
 
 
 def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndarray]:
@@ -69,9 +71,9 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
     return {name: found[name] for name in wanted}
 
 
-def latest_start(run: Run, config: Config, report: Report) -> Start:
+def latest_start(run: Run, plan: Plan, report: Report) -> Start:
     """The newest checkpoint that is whole for every member, in every process."""
-    agents, failures = members(config), {}
+    agents, failures = members(plan.config), {}
     for name in agents.keys() - {"."}:  # A lone agent that failed gets another try.
         if (note := run.path / name / FAILURE).exists():
             with explained(f"cannot read {note}"):
@@ -94,7 +96,8 @@ def latest_start(run: Run, config: Config, report: Report) -> Start:
             continue
         for name, checkpoint in found.items():
             _check_unchanged(run, checkpoint.progress, agents[name])
-        return Start(found, failures)
+        with failing_together():
+            return Start(found, failures, [] if step else preloads(plan))
     raise JaxparError(
         f"{run.path} has no whole checkpoint, and has been left as it is. To repeat the run, "
         f"train from {run.path / 'config.toml'}."

@@ -14,7 +14,7 @@ from jaxpar.engine.devices import find_devices
 from jaxpar.engine.hosts import Hosts, failing_together, gather_text, stopping_with_peers
 from jaxpar.runs import machine, memory
 from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.config import ADJUSTABLE, Config, flatten
+from jaxpar.runs.config import ADJUSTABLE, PATHS, Config, flatten
 from jaxpar.runs.folder import Run, fresh_path
 from jaxpar.runs.loading import load_config
 from jaxpar.runs.loop import Loop
@@ -40,9 +40,9 @@ def train(
     watcher = watcher or Watcher()
     with _session(hosts) as held:
         config = load_config(source, sizes, **overrides)
-        if config.init_from:
-            source_run = Path(config.init_from).expanduser().absolute()
-            config = dataclasses.replace(config, init_from=str(source_run))
+        given = {key: Path(path) for key in PATHS if (path := getattr(config, key))}
+        paths: dict[str, Any] = {key: str(p.expanduser().absolute()) for key, p in given.items()}
+        config = dataclasses.replace(config, **paths)
         plan = _agreed_plan(config)
         run = Run(Path(gather_text(str(Path(out or fresh_path(config.task)).expanduser()))[0]))
         with failing_together():
@@ -88,7 +88,7 @@ def resume(
                 held.enter_context(run.locked())
                 _check_relatives_idle(run)
         plan = _agreed_plan(config)
-        start = latest_start(run, plan.config, watcher.noticed)
+        start = latest_start(run, plan, watcher.noticed)
         loop = Loop(plan, run, start, watcher, clock_zero=called_at - start.progress.wall_s)
         if loop.finished:
             watcher.noticed(_why_finished(plan, run, loop.env_steps))

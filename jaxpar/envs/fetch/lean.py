@@ -8,10 +8,10 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from jaxpar.envs import assets
 from jaxpar.envs.fetch import stock
 from jaxpar.envs.fetch.stock import CUBE, GRIP_SITE, GRIPPER, Scene
 
-SUBSTEPS = 8
 FINGERS = ("robot0:r_gripper_finger_link", "robot0:l_gripper_finger_link")
 _BASE = "robot0:base_link"
 _STILL_JOINTS = (
@@ -23,19 +23,29 @@ _STILL_JOINTS = (
     "head_tilt_joint",
 )
 
+
+class Stepping(NamedTuple):
+    substeps: int
+    iterations: int
+    """Of the solver and of its line search. Under vmap, MJX pays for all that it is allowed."""
+    weld_solref: tuple[float, float]
+
+
 # With longer substeps the weld pulls harder, and a fast finger is deep in the cube before the
 # contact is seen. These values, fitted with benchmarks/fidelity.py, give the stock behaviour back.
-_WELD_SOLREF = (0.0216, 0.975)
+_USUAL = Stepping(8, 6, (0.0216, 0.975))
+_STRIKING = Stepping(10, 14, (0.0212, 0.98))  # With fewer iterations, a struck puck tumbles.
 _PUSH_SOLREF, _PUSH_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
 
 # A geom touches those whose bit it has among its affinities.
-_CUBE_BIT, _FINGER_BIT = 1, 2
+_CUBE_BIT, _FINGER_BIT, _SOLE_BIT = 1, 2, 4
 
 
 class LeanFetch(NamedTuple):
     model: mujoco.MjModel
+    substeps: int
     start: mujoco.MjData
-    """Where each episode starts, at rest, before the cube is placed."""
+    """Where each episode starts, before the cube is placed."""
     centre: np.ndarray
     """The point that starts and goals are drawn around."""
 
@@ -51,14 +61,16 @@ def build(scene: Scene) -> LeanFetch:
 
     _freeze_joints(spec, settled, scene)
     _simplify_contacts(spec, stock_model, scene)
+    if scene.strikes:
+        _replace_puck(spec, stock_model)
     _strip(spec)
-    spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / SUBSTEPS
+    stepping = _STRIKING if scene.strikes else _USUAL
+    spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / stepping.substeps
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    # Under vmap, MJX pays for every line-search iteration that it is allowed.
-    spec.option.iterations, spec.option.ls_iterations = 6, 6
+    spec.option.iterations = spec.option.ls_iterations = stepping.iterations
+    spec.equalities[0].solref = stepping.weld_solref
     # Two or three small trees gain less from islands than finding them costs.
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-    spec.equalities[0].solref = _WELD_SOLREF
     model = spec.compile()
     stock.pin_weld(model)
     # Constraint softness scales with these weights, which freezing joints has changed.
@@ -68,8 +80,9 @@ def build(scene: Scene) -> LeanFetch:
     start = mujoco.MjData(model)
     for joint in spec.joints:
         start.joint(joint.name).qpos = settled.joint(joint.name).qpos
+        start.joint(joint.name).qvel = scene.strikes * settled.joint(joint.name).qvel
     mujoco.mj_forward(model, start)
-    return LeanFetch(model, start, centre)
+    return LeanFetch(model, stepping.substeps, start, centre)
 
 
 def _freeze_joints(spec: mujoco.MjSpec, settled: mujoco.MjData, scene: Scene) -> None:
@@ -78,7 +91,7 @@ def _freeze_joints(spec: mujoco.MjSpec, settled: mujoco.MjData, scene: Scene) ->
     spec.body("robot0:torso_lift_link").pos[2] += settled.joint("robot0:torso_lift_joint").qpos[0]
     for name in _STILL_JOINTS:
         spec.delete(spec.joint(f"robot0:{name}"))
-    if not scene.can_grasp:
+    if not scene.fingers_move:
         for name in FINGERS:
             spec.delete(spec.body(name).first_joint())
 
@@ -90,7 +103,7 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
     spec.body("table0").first_geom().conaffinity = _CUBE_BIT | _FINGER_BIT
 
     fingers = [spec.geom(name) for name in FINGERS]
-    if not scene.can_grasp:  # Two shut fingers are one box, with half the contacts.
+    if not scene.fingers_move:  # Two shut fingers are one box, with half the contacts.
         finger = fingers.pop()
         offset = spec.body(finger.name).pos[1]
         finger.size[1] += abs(offset + finger.pos[1])
@@ -111,6 +124,24 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
         geom.size, geom.margin = geom.size + geom.margin, 0
 
 
+def _replace_puck(spec: mujoco.MjSpec, stock_model: mujoco.MjModel) -> None:
+    """MJX has no cylinder-box contact. A capsule is the puck's rim, and a box its sole."""
+    body, rim, original = spec.body(CUBE), spec.geom(CUBE), stock_model.body(CUBE)
+    body.mass, body.inertia, body.explicitinertial = original.mass[0], original.inertia, True
+    body.ipos = original.ipos
+    radius, half_height, _ = rim.size
+    body.add_geom(
+        type=mujoco.mjtGeom.mjGEOM_BOX,
+        size=(radius, radius, half_height),
+        friction=rim.friction,
+        contype=_SOLE_BIT,
+        conaffinity=0,
+    )
+    rim.type, rim.size[1] = mujoco.mjtGeom.mjGEOM_CAPSULE, half_height / 2
+    spec.geom("table0").conaffinity = _SOLE_BIT | _FINGER_BIT
+    spec.geom("floor0").conaffinity = _SOLE_BIT
+
+
 def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The centre and half sizes of a mesh geom, along its body's axes."""
     geom = model.geom(name)
@@ -125,9 +156,7 @@ def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndar
 
 def _strip(spec: mujoco.MjSpec) -> None:
     """Remove what only a camera needs, and every body that is then left with no purpose."""
-    unseen = [geom for geom in spec.geoms if not geom.contype and not geom.conaffinity]
-    for element in (*unseen, *spec.meshes, *spec.cameras, *spec.lights, *spec.excludes):
-        spec.delete(element)
+    assets.strip_visuals(spec)
     for body in reversed(spec.bodies[1:]):
         if not (body.bodies or body.joints or body.geoms or body.mocap or body.name in FINGERS):
             spec.delete(body)

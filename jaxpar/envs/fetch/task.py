@@ -1,4 +1,4 @@
-"""Fetch reach, push and pick-and-place, with the conventions of Gymnasium-Robotics' `-v4` tasks."""
+"""The Fetch tasks, with the conventions of Gymnasium-Robotics' `-v4` tasks."""
 
 import math
 from typing import NamedTuple
@@ -6,18 +6,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 from jax.scipy.spatial.transform import Rotation
 
-from jaxpar.core.env import GoalEnv
-from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree, Verdict
+from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree
 from jaxpar.envs.fetch import lean, stock
+from jaxpar.envs.reaching import ReachingEnv
 from jaxpar.physics import Backend, Fields, PhysicsState
 
 CONTROL_PERIOD = stock.TIMESTEP * stock.SUBSTEPS
-TOLERANCE = 0.05
 MAX_MOVE = 0.05
-SPREAD = 0.15  # of starts and goals around the centre
 CLEARANCE = 0.1  # between the cube's start and the gripper's
 MAX_GOAL_HEIGHT = 0.45
 
@@ -40,32 +37,27 @@ class FetchState(NamedTuple):
     goal: jax.Array
 
 
-class Fetch(GoalEnv):
-    horizon = 50
+class Fetch(ReachingEnv):
+    tolerance = 0.05
 
     def __init__(self, backend: Backend, scene: str, dense: bool = False):
-        self.scene, self.dense = stock.SCENES[scene], dense
-        model, self._start, self._centre = lean.build(self.scene)
-        self.physics = backend.load(model, lean.SUBSTEPS, _FIELDS)
+        self.scene = stock.SCENES[scene]
+        super().__init__(dense, observed=25 if self.scene.has_cube else 10, goal=3, actions=4)
+        model, substeps, self._start, self._centre = lean.build(self.scene)
+        self.physics = backend.load(model, substeps, _FIELDS)
         self.working_bytes = self.physics.working_bytes
         self._body, self._site = model.body(stock.GRIPPER).id, model.site(stock.GRIP_SITE).id
         # The reference refreshes positions after a step only where it holds the fingers shut.
         # Elsewhere it reports, and steers from, positions that are one of its substeps old.
         self._lag = stock.TIMESTEP if self.scene.can_grasp else 0.0
 
-        sizes = {OBSERVATION: 25 if self.scene.has_cube else 10, ACHIEVED: 3, DESIRED: 3}
-        self.observation_space = spaces.Dict(
-            {name: spaces.Box(-np.inf, np.inf, (size,)) for name, size in sizes.items()}
-        )
-        self.action_space = spaces.Box(-1.0, 1.0, (4,))
-        self.reward_range = (-math.inf if dense else -1.0, 0.0)
-
     def reset(self, key: jax.Array) -> tuple[FetchState, PyTree]:
         cube_key, goal_key = jax.random.split(key)
         qpos = jnp.array(self._start.qpos)
         if self.scene.has_cube:
-            qpos = qpos.at[-7:-5].set(self._centre[:2] + _draw_cube_offset(cube_key))
-        physics = self.physics.default_state()._replace(qpos=qpos)
+            offset = _draw_cube_offset(cube_key, self.scene.cube_spread)
+            qpos = qpos.at[-7:-5].set(self._centre[:2] + offset)
+        physics = self.physics.default_state()._replace(qpos=qpos, qvel=jnp.array(self._start.qvel))
         # The arm always starts alike, so a reset needs no call to the physics.
         fields = {name: jnp.array(getattr(self._start, name)) for name in _FIELDS}
         gripper = self._gripper(fields, physics.qvel, ahead=0.0)
@@ -81,22 +73,19 @@ class Fetch(GoalEnv):
         if self.scene.can_grasp:  # The actuators come left finger first, the joints right.
             physics = physics._replace(ctrl=physics.qpos[FINGERS][::-1] + action[3])
         physics, fields, diverged = self.physics.step(physics)
+        if self.scene.strikes:  # Its fingers give way during a step, and are shut again after it.
+            physics = physics._replace(qpos=physics.qpos.at[FINGERS].set(0.0))
         gripper = self._gripper(fields, physics.qvel, self.physics.model.opt.timestep - self._lag)
         state = FetchState(physics, gripper, state.goal)
         return state, self.outcome(self._observe(state, self._lag), diverged=diverged)
 
-    def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:
-        distance = jnp.linalg.norm(achieved - goal)
-        reward = -distance if self.dense else -(distance > TOLERANCE).astype(jnp.float32)
-        return Verdict(reward, terminated=jnp.array(False), success=distance < TOLERANCE)
-
     def _draw_goal(self, key: jax.Array) -> jax.Array:
         x, y, z, coin = jax.random.uniform(key, (4,))
-        offset = SPREAD * (2 * jnp.stack([x, y, z]) - 1)
+        offset = self.scene.goal_spread * (2 * jnp.stack([x, y, z]) - 1)
         if self.scene.has_cube:
             in_the_air = self.scene.can_grasp & (coin < 0.5)
             offset = offset.at[2].set(in_the_air * z * MAX_GOAL_HEIGHT)
-        return self._centre + offset
+        return self._centre + np.array([self.scene.goal_ahead, 0, 0]) + offset
 
     def _gripper(self, fields: Fields, qvel: jax.Array, ahead: float) -> Gripper:
         """The gripper `ahead` seconds after `fields`. This saves a pass of kinematics."""
@@ -114,7 +103,7 @@ class Fetch(GoalEnv):
         qpos, qvel = state.physics.qpos, state.physics.qvel
         grip_pos, grip_move = state.gripper.grip_pos, state.gripper.grip_vel * CONTROL_PERIOD
         fingers = finger_moves = jnp.zeros(2)
-        if self.scene.can_grasp:
+        if self.scene.fingers_move:
             fingers, finger_moves = qpos[FINGERS], qvel[FINGERS] * CONTROL_PERIOD
         if self.scene.has_cube:
             pos, quat = jnp.split(qpos[CUBE_QPOS], [3])
@@ -132,10 +121,11 @@ class Fetch(GoalEnv):
         return {OBSERVATION: jnp.concatenate(parts), ACHIEVED: achieved, DESIRED: state.goal}
 
 
-def _draw_cube_offset(key: jax.Array) -> jax.Array:
+def _draw_cube_offset(key: jax.Array, spread: float) -> jax.Array:
     """Uniform over the square, outside the circle around the gripper."""
-    # A fixed number of tries batches well. All 24 fail once in 10^11 resets.
-    tries = jax.random.uniform(key, (24, 2), minval=-SPREAD, maxval=SPREAD)
+    # A fixed number of tries batches well. These all fail once in 10^11 resets.
+    count = round(-11 / math.log10(math.pi * CLEARANCE**2 / (2 * spread) ** 2))
+    tries = jax.random.uniform(key, (count, 2), minval=-spread, maxval=spread)
     return tries[jnp.argmax(jnp.linalg.norm(tries, axis=1) >= CLEARANCE)]
 
 

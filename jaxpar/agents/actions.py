@@ -1,0 +1,63 @@
+"""Between a network's actions and the task's."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from gymnasium import Space, spaces
+
+from jaxpar.core.errors import JaxparError
+
+
+class Bounds(NamedTuple):
+    """Continuous actions, which networks see in [-1, 1]."""
+
+    low: jax.Array
+    high: jax.Array
+
+    @property
+    def size(self) -> int:
+        return self.low.shape[-1]
+
+    def to_env(self, action: jax.Array) -> jax.Array:
+        low, high = self
+        return jnp.clip((high + low) / 2 + action * (high - low) / 2, low, high)
+
+    def from_env(self, action: jax.Array) -> jax.Array:
+        low, high = self
+        return (2 * action - high - low) / (high - low)
+
+    def decide(self, outputs: jax.Array) -> jax.Array:
+        return self.to_env(outputs)
+
+
+class Choices(NamedTuple):
+    """Discrete actions, which networks see counted from 0."""
+
+    values: jax.Array
+
+    @property
+    def size(self) -> int:
+        return self.values.shape[-1]
+
+    def to_env(self, action: jax.Array) -> jax.Array:
+        return self.values[0] + action
+
+    def from_env(self, action: jax.Array) -> jax.Array:
+        return action - self.values[0]
+
+    def decide(self, outputs: jax.Array) -> jax.Array:
+        return self.to_env(outputs.argmax())
+
+
+_NAMES = {Bounds: "a bounded vector of actions", Choices: "discrete actions"}
+
+
+def actions_of(space: Space, agent: str, kinds: tuple[type, ...]) -> Bounds | Choices:
+    """`space` as one of the `kinds` that `agent` can work with."""
+    is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1
+    if Bounds in kinds and is_vector and space.is_bounded():
+        return Bounds(jnp.float32(space.low), jnp.float32(space.high))
+    if Choices in kinds and isinstance(space, spaces.Discrete):
+        return Choices(int(space.start) + jnp.arange(int(space.n)))
+    raise JaxparError(f"{agent} needs {' or '.join(_NAMES[kind] for kind in kinds)}, not {space}")

@@ -1,0 +1,75 @@
+"""How an agent's networks meet its task."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxpar.agents.actions import Bounds, Choices, actions_of
+from jaxpar.agents.encoder import Encoder
+from jaxpar.agents.normalizer import Normalizer
+from jaxpar.core.agent import Agent
+from jaxpar.core.env import Env
+from jaxpar.core.errors import JaxparError, unknown
+from jaxpar.core.types import PyTree, Transition, by_path
+
+
+class Adapter(NamedTuple):
+    public: Encoder
+    """For what the policy sees."""
+    private: Encoder | None
+    """For what only a critic sees."""
+    actions: Bounds | Choices
+
+    @classmethod
+    def create(cls, agent: Agent, env: Env, *kinds: type) -> "Adapter":
+        """`kinds` are the kinds of action that the agent can take."""
+        space = env.observation_space
+        paths = list(by_path(space.sample()))
+        for part in env.critic_only:
+            if not any(f"{path}/".startswith(f"{part}/") for path in paths):
+                raise unknown("critic_only part", part, paths)
+        seen = [path for path in paths if env.policy_sees(path)]
+        if not seen:
+            raise JaxparError("critic_only leaves the policy nothing to see")
+        unseen = [path for path in paths if path not in seen]
+        return cls(
+            Encoder.create(space, seen),
+            Encoder.create(space, unseen) if unseen else None,
+            actions_of(env.action_space, type(agent).__name__, kinds),
+        )
+
+    @property
+    def size(self) -> int:
+        return self.public.size + (self.private.size if self.private else 0)
+
+    def inputs(self, obs: PyTree) -> jax.Array:
+        """A critic's inputs for a batch of observations."""
+        encoders = filter(None, (self.public, self.private))
+        return jnp.concatenate([encoder.batch(obs) for encoder in encoders], axis=-1)
+
+    def visible(self, inputs: jax.Array) -> jax.Array:
+        """The policy's part of a critic's inputs."""
+        return inputs[..., : self.public.size]
+
+    def observe(self, rollout: Transition) -> "Adapter":
+        private = self.private.observe(rollout) if self.private else None
+        return self._replace(public=self.public.observe(rollout), private=private)
+
+    def transferable(self) -> PyTree:
+        """All but the actions, which are the new task's own."""
+        return {"public": self.public, "private": self.private}
+
+    def policy_params(self, actor: PyTree) -> dict[str, Any]:
+        return {
+            "actor": actor,
+            "parts": self.public.parts,
+            "normalizer": self.public.normalizer._asdict(),
+            "actions": self.actions._asdict(),
+        }
+
+    @classmethod
+    def of_policy(cls, params: dict[str, Any]) -> "Adapter":
+        kind = Choices if "values" in params["actions"] else Bounds
+        public = Encoder(params["parts"], Normalizer(**params["normalizer"]))
+        return cls(public, None, kind(**params["actions"]))

@@ -1,0 +1,107 @@
+"""ARS, version V2-t: Mania et al., "Simple random search provides a competitive approach to
+reinforcement learning", 2018.
+
+Each pair of envs tries one random direction in the policy's parameters, forwards and backwards.
+Directions follow from a shared key, so devices exchange only scores.
+"""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+
+from jaxpar.agents import losses, settings
+from jaxpar.agents.actions import Bounds, Choices
+from jaxpar.agents.adapter import Adapter
+from jaxpar.agents.networks import MLP
+from jaxpar.core.agent import Agent, hyperparameters
+from jaxpar.core.collectives import gather_from_devices, own_env_ids
+from jaxpar.core.env import Env
+from jaxpar.core.errors import JaxparError
+from jaxpar.core.settings import setting
+from jaxpar.core.types import Metrics, PyTree, Transition
+
+
+class State(NamedTuple):
+    params: PyTree
+    adapter: Adapter
+    key: jax.Array
+    """For this iteration's directions."""
+
+
+class Trial(NamedTuple):
+    env: jax.Array
+    score: jax.Array
+
+
+@hyperparameters
+class ARS(Agent):
+    hidden: tuple[int, ...] = settings.hidden()
+    lr: float = settings.lr(0.02)
+    noise: float = settings.noise(0.03)
+    top_share: float = setting(0.25, "share of the directions that are used", above=0, at_most=1)
+    survival_bonus: float = setting(0.0, "taken off each reward, so that standing still gains none")
+
+    on_policy: ClassVar[bool] = True
+    episodic: ClassVar[bool] = True
+
+    def init(self, key: jax.Array, env: Env) -> State:
+        adapter = Adapter.create(self, env, Bounds, Choices)
+        network_key, key = jax.random.split(key)
+        return State(self._network(adapter).create(network_key, adapter.public.size), adapter, key)
+
+    def init_explorer(self, state: State, index: jax.Array, count: int) -> PyTree:
+        if count % 2:
+            raise JaxparError(f"ARS uses envs in pairs, so num_envs must be even, not {count}")
+        sign = 1 - 2 * (index % 2)
+        return _moved(state.params, sign * self.noise * _direction(state, index // 2))
+
+    def act(
+        self, state: State, explorer: PyTree, obs: PyTree, first: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, PyTree, None]:
+        return self._decide(explorer, state.adapter, obs), explorer, None
+
+    def observe(self, state: State, rollout: Transition) -> tuple[State, Trial]:
+        """An env scores the mean return of the episodes that ended, or else its return so far."""
+        ended = rollout.done.sum(axis=1, keepdims=True)
+        whole = jax.lax.cummax(jnp.int32(rollout.done), axis=1, reverse=True) > 0
+        counted = (whole | (ended == 0)) & ~rollout.diverged
+        total = jnp.sum(rollout.reward - self.survival_bonus, axis=1, keepdims=True, where=counted)
+        trials = Trial(own_env_ids(len(total))[:, None], total / jnp.maximum(ended, 1))
+        return state._replace(adapter=state.adapter.observe(rollout)), trials
+
+    def update(self, state: State, batch: Trial, key: jax.Array) -> tuple[State, Metrics]:
+        trials = gather_from_devices(batch)
+        scores = trials.score[jnp.argsort(trials.env)].reshape(-1, 2)
+        directions = jax.vmap(_direction, (None, 0))(state, jnp.arange(len(scores)))
+        step = self.lr * losses.direction_weights(scores, self.top_share) @ directions
+        state = state._replace(
+            params=_moved(state.params, step), key=jax.random.split(state.key)[0]
+        )
+        return state, {"score": scores.mean(), "score_spread": scores.std()}
+
+    def transferable(self, state: PyTree) -> PyTree:
+        return state._replace(adapter=state.adapter.transferable(), key=None)
+
+    def policy_params(self, state: State) -> dict[str, Any]:
+        return state.adapter.policy_params(state.params)
+
+    def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
+        return self._decide(params["actor"], Adapter.of_policy(params), obs)
+
+    def _network(self, adapter: Adapter) -> MLP:
+        return MLP(self.hidden, adapter.actions.size, activation=jnp.tanh)
+
+    def _decide(self, params: PyTree, adapter: Adapter, obs: PyTree) -> jax.Array:
+        return adapter.actions.decide(self._network(adapter).run(params, adapter.public(obs)))
+
+
+def _direction(state: State, pair: jax.Array) -> jax.Array:
+    key = jax.random.fold_in(jax.random.split(state.key)[1], pair)
+    return jax.random.normal(key, ravel_pytree(state.params)[0].shape)
+
+
+def _moved(params: PyTree, step: jax.Array) -> PyTree:
+    flat, unravel = ravel_pytree(params)
+    return unravel(flat + step)

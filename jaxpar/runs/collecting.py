@@ -1,0 +1,131 @@
+"""Experience from any policy, outside training."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+
+from jaxpar.core.env import Env
+from jaxpar.core.errors import JaxparError
+from jaxpar.core.types import PyTree, Transition
+from jaxpar.engine.batched import VmappedEnv, Worlds
+from jaxpar.engine.evaluation import MAX_ENVS
+from jaxpar.engine.seeds import check_seed, seed_keys, unstack
+from jaxpar.envs import make
+from jaxpar.runs import machine
+from jaxpar.runs.episodes import join_steps
+from jaxpar.runs.policy import Policy
+
+STRETCH = 50  # compiled steps between looks at whether every episode has ended
+
+
+def collect(
+    env: Env | str,
+    policy: Callable[..., Any],
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    num_envs: int | None = None,
+    seed: int = 0,
+) -> Transition:
+    """Play `policy(obs)`, or `policy(obs, key)`, and give what happened as NumPy arrays.
+
+    `episodes` gives that many whole episodes, one after another. `steps` gives at least that many
+    env steps, as `[time, env]`. A loaded policy or a `jax.jit` function is compiled with the envs.
+    Any other function is called in Python and, unless `num_envs` says otherwise, for one env.
+    """
+    if (episodes is None) == (steps is None):
+        raise JaxparError("give either episodes or steps")
+    for name, count in {"episodes": episodes, "steps": steps, "num_envs": num_envs}.items():
+        if count is not None and not (isinstance(count, int | np.integer) and count >= 1):
+            raise JaxparError(f"{name} must be a whole number, at least 1, not {count!r}")
+    check_seed(seed)
+    machine.cache_compilations()
+    env = make(env) if isinstance(env, str) else env
+    player = _Player(VmappedEnv(env), policy, seed)
+    most = steps or (episodes or 0) * env.horizon
+    player.check_room(most)
+    if num_envs is None:
+        num_envs = min(max(most // env.horizon, 1), MAX_ENVS) if player.compiled else 1
+    if episodes:
+        return player.episodes(episodes, min(num_envs, episodes))
+    return player.steps(-(-most // num_envs), num_envs)
+
+
+class _Player:
+    def __init__(self, envs: VmappedEnv, policy: Callable[..., Any], seed: int):
+        self.envs, self.key = envs, seed_keys([seed], stream=3)[0]
+        self.compiled = isinstance(policy, Policy | jax.stages.Wrapped)
+        self._policy = policy.pure if isinstance(policy, Policy) else policy
+        parameters = inspect.signature(policy).parameters.values()
+        self._takes_key = sum(each.default is each.empty for each in parameters) > 1
+        self._reset, self._step = jax.jit(self._start), jax.jit(envs.step)
+        self._scan = jax.jit(self._compiled_stretch, static_argnums=1)
+        self._shapes = envs.step_shapes()
+        if isinstance(policy, Policy):
+            policy.check_fits(envs.env)
+
+    def check_room(self, steps: int) -> None:
+        size = steps * sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self._shapes))
+        if 2 * size > (free := psutil.virtual_memory().available):
+            raise JaxparError(
+                f"up to {steps:,} steps need {2 * size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is "
+                "free. Collect fewer at a time."
+            )
+
+    def episodes(self, count: int, num_envs: int) -> Transition:
+        """Episode i has an env of its own, with key i, so `num_envs` changes only the speed."""
+        rounds = []
+        for first in range(0, count, num_envs):
+            ids = first + np.arange(num_envs)
+            worlds, playing, stretches = self._reset(ids), ids < count, []
+            while playing.any():
+                worlds, stretch = self._play(worlds, min(STRETCH, self.envs.env.horizon))
+                stretches.append(stretch)
+                playing = playing & ~stretch.done.any(axis=0)
+            steps = jax.tree.map(lambda x: x.swapaxes(0, 1), join_steps(stretches))
+            kept = (np.cumsum(steps.done, axis=1) == steps.done) & (ids < count)[:, None]
+            rounds.append(jax.tree.map(lambda x, kept=kept: x[kept], steps))
+        return join_steps(rounds)
+
+    def steps(self, time: int, num_envs: int) -> Transition:
+        worlds, stretches = self._reset(np.arange(num_envs)), []
+        for _ in range(1 if self.compiled else time):
+            worlds, stretch = self._play(worlds, time)
+            stretches.append(stretch)
+        return join_steps(stretches)
+
+    def _start(self, ids: jax.Array) -> Worlds:
+        return self.envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(self.key, ids))
+
+    def _play(self, worlds: Worlds, length: int) -> tuple[Worlds, Transition]:
+        """`length` steps of a compiled policy, or one of any other, as `[time, env]`."""
+        if self.compiled:
+            worlds, steps = self._scan(worlds, length)
+            return worlds, jax.device_get(steps)
+        rows = unstack((worlds.obs, worlds.key, worlds.step))
+        worlds, step, _ = self._step(worlds, np.stack([self._act(np, *row) for row in rows]))
+        return worlds, jax.tree.map(lambda x: np.asarray(x)[None], step)
+
+    def _compiled_stretch(self, worlds: Worlds, length: int) -> tuple[Worlds, Transition]:
+        def step(worlds: Worlds, _: None) -> tuple[Worlds, Transition]:
+            act = jax.vmap(lambda *row: self._act(jnp, *row))
+            return self.envs.step(worlds, act(worlds.obs, worlds.key, worlds.step))[:2]
+
+        return jax.lax.scan(step, worlds, length=length)
+
+    def _act(self, arrays: Any, obs: PyTree, reset_key: jax.Array, step: jax.Array) -> Any:
+        keys = []
+        if self._takes_key:  # The next reset uses the first two children of this key.
+            keys = [jax.random.fold_in(jax.random.fold_in(reset_key, 2), step)]
+        action, wanted = arrays.asarray(self._policy(obs, *keys)), self._shapes.action
+        if action.shape != wanted.shape or not np.can_cast(action.dtype, wanted.dtype, "same_kind"):
+            raise JaxparError(
+                f"the policy gave {action.dtype}{list(action.shape)} for one observation, and the "
+                f"task's actions are {self.envs.env.action_space}"
+            )
+        return action.astype(wanted.dtype)

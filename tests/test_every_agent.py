@@ -1,0 +1,100 @@
+"""What every agent gets from the one loop."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxpar
+from jaxpar import JaxparError
+from jaxpar.agents import AGENTS
+from jaxpar.runs import config_files, training
+from jaxpar.runs.plan import make_plan
+from scripts.kill_and_resume import outcome
+from tests.helpers import small_config, started
+from tests.probes import Nested
+
+SETTINGS = {
+    "ddpg": {"layer_norm": True},
+    "sac": {"layer_norm": True},
+    "dqn": {"layer_norm": True, "tau": 0.2},
+    "ars": {"hidden": [], "lr": 0.2, "noise": 0.3, "top_share": 1},
+}
+CASES = [(name, "nestedchoices" if name == "dqn" else "nested") for name in AGENTS]
+CASES += [("ppo", "nestedchoices"), ("ars", "nestedchoices")]
+
+
+@pytest.mark.parametrize(("name", "task"), CASES)
+def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
+    name, task, tmp_path, monkeypatch
+):
+    plans = []
+    monkeypatch.setattr(training, "make_plan", lambda c: plans.append(make_plan(c)) or plans[-1])
+    agent = {"name": name, "lr": 0.01, **SETTINGS.get(name, {})}
+    config = small_config(task, devices=2, agent=agent, total_steps=3200, eval_every=1600)
+    whole = jaxpar.train(config, tmp_path / "whole")
+    for leaf in jax.tree.leaves(plans[0].trainer.shared):
+        np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))
+    halves = jaxpar.resume(
+        jaxpar.train(config, tmp_path / "halves", total_steps=1600), total_steps=3200
+    )
+    assert outcome(halves) == outcome(whole)
+    assert whole.metrics[-1]["eval/return"] > 0.9 * Nested.horizon
+
+    policy = jaxpar.load_policy(whole)
+    obs = jax.device_get(jax.vmap(Nested().reset)(jax.random.split(jax.random.key(0), 6))[1])
+    actions = policy(obs)
+    np.testing.assert_array_equal(np.sign(actions).ravel(), 2 * obs[2]["cue"] - 11)
+    del obs[2]["secret"]
+    np.testing.assert_allclose(policy(jax.tree.map(lambda x: x[3], obs)), actions[3], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["sac", "ppo", "ars"])
+def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
+    settings = {"physics": "mjx", "agent": {"name": name, "lr": 0.01}}
+    group = started("slider", seeds=2, sweep={"agent.lr": [0.001, 0.01]}, **settings)
+    alone = started("slider", seed=1, **settings)
+    for trainer in (group, alone):
+        trainer.train(2)
+    for ours, theirs in zip(
+        *(jax.tree.leaves(t.policy_params()) for t in (group, alone)), strict=True
+    ):
+        np.testing.assert_allclose(ours[3], theirs[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in ("ddpg", "td3")])
+def test_it_starts_from_a_trained_agent(name, tmp_path):
+    config = small_config(dict(CASES)[name], agent={"name": name})
+    first = jaxpar.train(config, tmp_path / "first")
+    second = jaxpar.train(config, tmp_path / "second", init_from=first.path)
+    assert second.metrics[0]["eval/return"] == first.metrics[-1]["eval/return"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent.name": "ppo", "overlap": True}, "ppo is on-policy and cannot use overlap"),
+        ({"agent.name": "ars", "prefill": "x"}, "ars is on-policy and cannot use prefill"),
+        ({"agent.name": "dqn", "demonstrations": "x"}, "Give the dataset as prefill"),
+        ({"agent.name": "dqn"}, "DQN needs discrete actions"),
+        ({"agent.name": "ars", "num_envs": 7}, "num_envs must be even"),
+        ({"agent.name": "tqc", "agent.dropped": 25}, "must be below agent.quantiles"),
+    ],
+)
+def test_what_an_agent_cannot_do_is_refused_before_a_folder_is_made(settings, message, tmp_path):
+    with pytest.raises(JaxparError, match=message):
+        jaxpar.train(small_config("point"), tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_another_agent_keeps_the_settings_of_a_preset_that_it_has():
+    agent = jaxpar.load_config("cartpole-dqn", agent={"name": "ppo"}).agent
+    assert (agent.hidden, agent.anneal_steps) == ((64, 64), 50_000)
+    with pytest.raises(JaxparError, match=r"unknown setting 'agent\.tau'"):
+        jaxpar.load_config("cartpole-dqn", agent={"name": "ppo", "tau": 0.1})
+
+
+@pytest.mark.parametrize("sizes", ["cpu", "accelerator"])
+@pytest.mark.parametrize("preset", config_files.presets())
+def test_every_preset_adds_up(preset, sizes):
+    plan = make_plan(jaxpar.load_config(preset, sizes, devices=2))
+    assert plan.updates_after(plan.iterations) > 0
