@@ -5,7 +5,6 @@ settings are put back.
 """
 
 import argparse
-import time
 from typing import Any
 
 import mujoco
@@ -57,10 +56,7 @@ def main() -> None:
         ours = fidelity.Episodes(env, args.episodes)
         theirs = theirs or fidelity.ReferenceEpisodes(args.task, ours.start)
         measures = fidelity.compare(args.task, ours, theirs)
-        started = time.perf_counter()
-        ours.play(fidelity.SOLVERS[args.task])
-        speed = round(args.episodes * env.horizon / (time.perf_counter() - started))
-        print(change.__name__ if change else "as shipped", measures, f"{speed} steps/s", flush=True)
+        print(change.__name__ if change else "as shipped", measures, flush=True)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import time
 
 import jax
 import numpy as np
+import pytest
 
 import jaxpar
 from jaxpar.agents import AGENTS
@@ -15,6 +16,10 @@ from jaxpar.runs.config import flatten
 from jaxpar.runs.plan import make_plan
 from tests.probes import SMALL
 from tests.with_probes import PROGRAM
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def small_config(task, **overrides):

@@ -10,7 +10,7 @@ from jaxpar.agents import AGENTS
 from jaxpar.runs import config_files, training
 from jaxpar.runs.plan import make_plan
 from scripts.kill_and_resume import outcome
-from tests.helpers import small_config, started
+from tests.helpers import slow, small_config, started
 from tests.probes import Nested
 
 SETTINGS = {
@@ -48,7 +48,7 @@ def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     np.testing.assert_allclose(policy(jax.tree.map(lambda x: x[3], obs)), actions[3], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["sac", "ppo", "ars"])
+@pytest.mark.parametrize("name", ["ppo", *map(slow, ["sac", "ars"])])
 def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
     settings = {"physics": "mjx", "agent": {"name": name, "lr": 0.01}}
     group = started("slider", seeds=2, sweep={"agent.lr": [0.001, 0.01]}, **settings)
@@ -61,7 +61,7 @@ def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
         np.testing.assert_allclose(ours[3], theirs[0], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", [name for name in AGENTS if name not in ("ddpg", "td3")])
+@pytest.mark.parametrize("name", ["dqn", *map(slow, ["sac", "tqc", "ppo", "ars"])])
 def test_it_starts_from_a_trained_agent(name, tmp_path):
     config = small_config(dict(CASES)[name], agent={"name": name})
     first = jaxpar.train(config, tmp_path / "first")

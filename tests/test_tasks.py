@@ -12,8 +12,7 @@ from scipy.stats import ks_2samp
 import jaxpar
 from jaxpar.envs import TASKS
 from jaxpar.envs.reference import make_reference
-
-slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+from tests.helpers import slow
 
 
 @functools.cache
@@ -79,7 +78,6 @@ def test_halfcheetah_follows_the_reference(physics):
         state, outcome = step(state, action)
         assert outcome.terminated == terminated
         errors.append(np.abs([*(outcome.obs - obs), outcome.reward - reward]).max())
-    print(np.quantile(errors, [0.5, 0.99, 1]))
     assert np.quantile(errors, 0.99) < 1e-3
 
 

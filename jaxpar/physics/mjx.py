@@ -59,7 +59,8 @@ class MjxPhysics(Physics):
     def _read(self, data: mjx.Data) -> Fields:
         """The declared fields, in C MuJoCo's shapes: MJX keeps rotation matrices square."""
         blanks = self._blank(self.fields)
-        return {name: getattr(data, name).reshape(blank.shape) for name, blank in blanks.items()}
+        arrays = vars(data._impl) | vars(data)
+        return {name: arrays[name].reshape(blank.shape) for name, blank in blanks.items()}
 
     @contextlib.contextmanager
     def _mended(self) -> Iterator[None]:

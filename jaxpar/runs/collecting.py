@@ -62,7 +62,8 @@ class _Player:
         self.compiled = isinstance(policy, Policy | jax.stages.Wrapped)
         self._policy = policy.pure if isinstance(policy, Policy) else policy
         parameters = inspect.signature(policy).parameters.values()
-        self._takes_key = sum(each.default is each.empty for each in parameters) > 1
+        required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
+        self._takes_key = len(required) > 1
         self._reset, self._step = jax.jit(self._start), jax.jit(envs.step)
         self._scan = jax.jit(self._compiled_stretch, static_argnums=1)
         self._shapes = envs.step_shapes()

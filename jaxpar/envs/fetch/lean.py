@@ -3,6 +3,7 @@
 docs/tasks.md lists each difference with its measured effect.
 """
 
+import itertools
 from typing import NamedTuple
 
 import mujoco
@@ -38,7 +39,7 @@ _STRIKING = Stepping(10, 14, (0.0212, 0.98))  # With fewer iterations, a struck 
 _PUSH_SOLREF, _PUSH_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
 
 # A geom touches those whose bit it has among its affinities.
-_CUBE_BIT, _FINGER_BIT, _SOLE_BIT = 1, 2, 4
+_CUBE_BIT, _FINGER_BIT, _FOOT_BIT = 1, 2, 4
 
 
 class LeanFetch(NamedTuple):
@@ -125,21 +126,24 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
 
 
 def _replace_puck(spec: mujoco.MjSpec, stock_model: mujoco.MjModel) -> None:
-    """MJX has no cylinder-box contact. A capsule is the puck's rim, and a box its sole."""
+    """MJX has no cylinder-box contact. A capsule is the puck's rim, and it stands on balls."""
     body, rim, original = spec.body(CUBE), spec.geom(CUBE), stock_model.body(CUBE)
     body.mass, body.inertia, body.explicitinertial = original.mass[0], original.inertia, True
     body.ipos = original.ipos
     radius, half_height, _ = rim.size
-    body.add_geom(
-        type=mujoco.mjtGeom.mjGEOM_BOX,
-        size=(radius, radius, half_height),
-        friction=rim.friction,
-        contype=_SOLE_BIT,
-        conaffinity=0,
-    )
+    # MJX now and then drops a corner of a box that lies flat, so a box as the sole would rock.
+    foot = half_height / 2
+    for x, y in itertools.product((-radius, radius), repeat=2):
+        body.add_geom(
+            size=(foot, 0, 0),
+            pos=(x, y, foot - half_height),
+            friction=rim.friction,
+            contype=_FOOT_BIT,
+            conaffinity=0,
+        )
     rim.type, rim.size[1] = mujoco.mjtGeom.mjGEOM_CAPSULE, half_height / 2
-    spec.geom("table0").conaffinity = _SOLE_BIT | _FINGER_BIT
-    spec.geom("floor0").conaffinity = _SOLE_BIT
+    spec.geom("table0").conaffinity = _FOOT_BIT | _FINGER_BIT
+    spec.geom("floor0").conaffinity = _FOOT_BIT
 
 
 def _bounding_box(model: mujoco.MjModel, name: str) -> tuple[np.ndarray, np.ndarray]:
