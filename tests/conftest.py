@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -37,3 +38,11 @@ def probe_tasks():
         for name, entry in PROBES.items():
             patch.setitem(TASKS, name, entry)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def released_programs():
+    """Each compiled kernel is mapped into memory, and Linux allows a process 65,530 mappings."""
+    yield
+    jax.clear_caches()
+    gc.collect()

@@ -22,7 +22,7 @@ from jaxpar.agents.td3 import TD3
 from jaxpar.agents.tqc import TQC
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Sample, Transition
 from jaxpar.engine.tally import means
-from tests.helpers import on_devices, shared_of, started
+from tests.helpers import on_devices, shared_of, slow, started
 from tests.probes import Nested, Point, Treadmill
 
 
@@ -116,7 +116,8 @@ class Loop(Treadmill):
 
 
 WITH_CRITICS = pytest.mark.parametrize(
-    ("name", "n_step"), [("ddpg", 1), ("td3", 3), ("sac", 1), ("tqc", 3), ("dqn", 2), ("ppo", 1)]
+    ("name", "n_step"),
+    [("ddpg", 1), slow("td3", 3), ("sac", 1), slow("tqc", 3), ("dqn", 2), ("ppo", 1)],
 )
 
 
@@ -138,9 +139,9 @@ def test_a_termination_does_not_bootstrap(name, n_step, monkeypatch):
     )
 
 
-def one_update(agent, state):
+def one_update(agent, state, **changes):
     ones = np.ones((4, 1), np.float32)
-    batch = Sample(ones, ones, ones, np.ones(4, int), ones, np.zeros(4, bool))
+    batch = Sample(ones, ones, ones, np.ones(4, int), ones, np.zeros(4, bool))._replace(**changes)
     result = on_devices(lambda s, b: agent.update(s, b, jax.random.key(0)), 1, state, batch)
     return jax.tree.map(lambda x: x[0], result)
 
@@ -158,6 +159,18 @@ def test_td3_takes_the_smaller_target_and_delays_its_actor():
     second, _ = one_update(agent, first)
     chex.assert_trees_all_equal(second.actor, first.actor)
     assert (first.actor.optimizer[0].count, second.critics.optimizer[0].count) == (1, 2)
+
+
+@pytest.mark.parametrize(("shown", "pull"), [(0.5, 8 * 2 * 0.5 * 3 / 4), (-0.5, 0)])
+def test_the_actor_is_pulled_to_a_demonstration_only_if_the_critic_prefers_it(shown, pull):
+    agent = DDPG(hidden=(), cloning=8.0)
+    state = agent.init(jax.random.key(0), Treadmill())
+    value_is_action = [{"Dense_0": {"kernel": jnp.array([[0.0], [1.0]]), "bias": jnp.zeros(1)}}]
+    state = state._replace(critics=state.critics._replace(params=value_is_action))
+    zeros, demonstrated = np.zeros((4, 1), np.float32), np.arange(4) > 0
+    state, _ = one_update(agent, state, obs=zeros, action=zeros + shown, demonstrated=demonstrated)
+    gradient = 10 * state.actor.optimizer[0].mu["Dense_0"]["bias"]
+    np.testing.assert_allclose(gradient, -1 - pull, rtol=1e-5)
 
 
 def test_td3_smooths_with_bounded_noise():

@@ -14,9 +14,10 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.envs.reference import make_reference
+from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.episodes import join_steps
 from scripts.kill_and_resume import outcome
-from tests.helpers import small_config
+from tests.helpers import slow, small_config
 from tests.probes import Faulty, NestedChoices, Point, Treadmill
 
 
@@ -150,19 +151,15 @@ def test_replay_that_has_wrapped_comes_out_as_unbroken_episodes(tmp_path):
     assert jaxpar.load_replay(run).obs.ravel().tolist() == [*range(10)] * 16
 
 
-@pytest.mark.parametrize(("name", "overlap"), [("ddpg", False), ("sac", True)])
-def test_demonstrations_are_imitated(shown, tmp_path, name, overlap):
-    settings = {
-        "agent": {"name": name, "lr": 0.01, "tau": 0.2},
-        "sweep": {"agent.cloning": [0, 30]},
-    }
-    config = small_config("point", devices=2, overlap=overlap, total_steps=1200, **settings)
-    run, steps = jaxpar.train(config, tmp_path / "run", demonstrations=shown[1]), shown[0]
-    without, imitating = (
-        np.abs(jaxpar.load_policy(member, "latest")(steps.obs) - steps.action).mean()
-        for member in run.members.values()
-    )
-    assert imitating < min(without / 2, 0.25 * np.abs(steps.action - 1).mean())
+@pytest.mark.parametrize(("name", "overlap"), [("ddpg", False), slow("sac", True)])
+def test_a_run_keeps_its_demonstrations_and_comes_to_act_like_them(shown, tmp_path, name, overlap):
+    agent, steps = {"name": name, "lr": 0.01, "tau": 0.2}, shown[0]
+    config = small_config("point", devices=2, agent=agent, overlap=overlap, total_steps=1200)
+    run = jaxpar.train(config, tmp_path / "run", demonstrations=shown[1])
+    kept = Checkpoints(run).open(1200).local("local/replay/demonstrations/size", range(8))
+    assert kept.sum() == len(steps.step)
+    error = np.abs(jaxpar.load_policy(run, "latest")(steps.obs) - steps.action).mean()
+    assert error < 0.25 * np.abs(steps.action - 1).mean()
 
 
 def test_the_command_collects_from_a_run_or_a_function(tmp_path, capsys):

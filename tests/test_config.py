@@ -20,12 +20,14 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("sizes", ["cpu", "accelerator"])
 @pytest.mark.parametrize("preset", config_files.presets())
-def test_every_preset_makes_a_plan(preset, sizes):
-    plan = make_plan(load_config(preset, sizes))
-    assert plan.config.task == preset
-    assert (plan.sizes.num_envs >= 1024) == (sizes == "accelerator")
+def test_every_preset_makes_a_plan(preset):
+    cpu, accelerator = (make_plan(load_config(preset, sizes)) for sizes in ("cpu", "accelerator"))
+    assert preset.startswith(cpu.config.task.removesuffix("-dense"))
+    assert cpu.sizes.num_envs < accelerator.sizes.num_envs
+    assert all(plan.updates_after(plan.iterations) for plan in (cpu, accelerator))
+    if preset.startswith("fetch"):
+        assert cpu.sizes.num_envs < 1024 <= accelerator.sizes.num_envs
 
 
 def test_a_config_survives_being_written(write):

@@ -7,7 +7,7 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.agents import AGENTS
-from jaxpar.runs import config_files, training
+from jaxpar.runs import training
 from jaxpar.runs.plan import make_plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow, small_config, started
@@ -20,10 +20,10 @@ SETTINGS = {
     "ars": {"hidden": [], "lr": 0.2, "noise": 0.3, "top_share": 1},
 }
 CASES = [(name, "nestedchoices" if name == "dqn" else "nested") for name in AGENTS]
-CASES += [("ppo", "nestedchoices"), ("ars", "nestedchoices")]
+EITHER_WAY = [slow("ppo", "nestedchoices"), slow("ars", "nestedchoices")]
 
 
-@pytest.mark.parametrize(("name", "task"), CASES)
+@pytest.mark.parametrize(("name", "task"), CASES + EITHER_WAY)
 def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     name, task, tmp_path, monkeypatch
 ):
@@ -48,7 +48,8 @@ def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     np.testing.assert_allclose(policy(jax.tree.map(lambda x: x[3], obs)), actions[3], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["ppo", *map(slow, ["sac", "ars"])])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "ppo", "ars"])
 def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
     settings = {"physics": "mjx", "agent": {"name": name, "lr": 0.01}}
     group = started("slider", seeds=2, sweep={"agent.lr": [0.001, 0.01]}, **settings)
@@ -61,7 +62,8 @@ def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
         np.testing.assert_allclose(ours[3], theirs[0], atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["dqn", *map(slow, ["sac", "tqc", "ppo", "ars"])])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sac", "tqc", "dqn", "ppo", "ars"])
 def test_it_starts_from_a_trained_agent(name, tmp_path):
     config = small_config(dict(CASES)[name], agent={"name": name})
     first = jaxpar.train(config, tmp_path / "first")
@@ -91,10 +93,3 @@ def test_another_agent_keeps_the_settings_of_a_preset_that_it_has():
     assert (agent.hidden, agent.anneal_steps) == ((64, 64), 50_000)
     with pytest.raises(JaxparError, match=r"unknown setting 'agent\.tau'"):
         jaxpar.load_config("cartpole-dqn", agent={"name": "ppo", "tau": 0.1})
-
-
-@pytest.mark.parametrize("sizes", ["cpu", "accelerator"])
-@pytest.mark.parametrize("preset", config_files.presets())
-def test_every_preset_adds_up(preset, sizes):
-    plan = make_plan(jaxpar.load_config(preset, sizes, devices=2))
-    assert plan.updates_after(plan.iterations) > 0

@@ -163,6 +163,23 @@ def test_n_step_samples_stop_at_the_new_goal_or_the_episodes_end(episodes, rollo
         assert tuple(batch.next_obs[DESIRED][row]) == goal
 
 
+@pytest.mark.parametrize("any_here", [True, False])
+def test_demonstrations_make_their_share_of_a_batch_where_a_device_has_any(any_here):
+    settings = ReplaySettings(capacity=ENVS * SLOTS, demo_share=0.25, demo_capacity=30)
+    buffer = ReplayBuffer(settings, Tagged(), ENVS, ROLLOUT, demonstrated=True)
+    own = tagged_rollouts([[5]] * ENVS, 5)
+
+    def batches():
+        state = buffer.add(buffer.init(own), own)
+        if any_here:
+            state = buffer.add_demonstrations(state, own._replace(action=own.action + 100))
+        return buffer.batches(state, jax.random.key(0), 1, DRAWS)
+
+    batch = jax.jit(batches)()
+    np.testing.assert_array_equal(batch.demonstrated, batch.action[..., 0] >= 100)
+    assert batch.demonstrated.mean() == pytest.approx(0.25 * any_here, abs=0.02)
+
+
 def test_minibatches_make_whole_shuffled_passes():
     rows = Minibatches().batches(jnp.arange(12).reshape(3, 4), jax.random.key(0), 5, 6).ravel()
     assert sorted(rows[:12].tolist()) == sorted(rows[12:24].tolist()) == [*range(12)]

@@ -12,13 +12,10 @@ from jaxpar.runs import files
 from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.folder import FORMAT_VERSION
 from scripts.store_runs import probe
+from tests.helpers import slow
 
 STORED = Path(__file__).parent / "stored"
-each_run = pytest.mark.parametrize(
-    "path",
-    sorted(path.parent for path in STORED.glob("*/*/run.json")),
-    ids=lambda path: f"{path.parent.name}/{path.name}",
-)
+RUNS = {f"{path.parts[-3]}/{path.parts[-2]}": path.parent for path in STORED.glob("*/*/run.json")}
 
 
 def test_every_format_has_stored_runs():
@@ -26,7 +23,7 @@ def test_every_format_has_stored_runs():
     assert formats == set(range(1, FORMAT_VERSION + 1))
 
 
-@each_run
+@pytest.mark.parametrize("path", sorted(RUNS.values()), ids=sorted(RUNS))
 def test_its_metrics_and_policies_open(path):
     expected = json.loads((path.parent / "actions.json").read_text())[path.name]
     members = jaxpar.Run.open(path).members
@@ -36,8 +33,10 @@ def test_its_metrics_and_policies_open(path):
         assert probe(member) == pytest.approx(expected[name], abs=1e-5)
 
 
-@each_run
-def test_it_resumes_with_its_replay(path, tmp_path):
+@pytest.mark.parametrize("run", [run if "alone" in run else slow(run) for run in sorted(RUNS)])
+def test_it_resumes_with_its_replay(run, tmp_path):
+    path = RUNS[run]
+
     def actions(run, step):
         shard = Checkpoints(run).open(step).folder / "local-0.npz"
         return files.read_arrays(shard)["local/replay/ring/data/action"][:, :60]

@@ -67,7 +67,7 @@ def place(reference, physics):
     env.set_state(np.float64(physics.qpos), np.float64(physics.qvel))
 
 
-@pytest.mark.parametrize("physics", ["native", "mjx"])
+@pytest.mark.parametrize("physics", ["native", slow("mjx")])
 def test_halfcheetah_follows_the_reference(physics):
     _, reset, step, reference = twins("halfcheetah", physics)
     state, errors = reset(jax.random.key(0))[0], []
