@@ -28,6 +28,7 @@ def private_compilation_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", path)
         patch.setenv("JAX_PLATFORMS", "cpu")
+        patch.setenv("XDG_STATE_HOME", str(base / "state"))
         yield
 
 

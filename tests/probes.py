@@ -158,7 +158,7 @@ class Slider(GoalEnv):
 
     def reset(self, key):
         position, goal = jax.random.uniform(key, (2, 1), minval=-0.5, maxval=0.5)
-        physics = self.physics.default_state()._replace(qpos=position)
+        physics = self.physics.default_state(key)._replace(qpos=position)
         return (physics, goal), self.observe(physics, self.physics.forward(physics), goal)
 
     def step(self, state, action):

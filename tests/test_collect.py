@@ -91,6 +91,13 @@ def test_minari_reads_a_dataset_and_so_does_jaxpar(shown):
         jaxpar.save_dataset(steps, Point(), path)
 
 
+def test_a_dataset_can_be_saved_under_a_relative_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = jaxpar.make("treadmill")
+    jaxpar.save_dataset(jaxpar.collect(env, lambda _: [0.0], episodes=2), env, "data/few")
+    assert len(jaxpar.load_dataset("data/few", env).reward) == 20
+
+
 def test_nested_observations_survive_a_dataset(tmp_path):
     env = NestedChoices()
     steps = jaxpar.collect(env, lambda obs: obs[2]["cue"] - 6, episodes=3)

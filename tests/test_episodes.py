@@ -76,11 +76,11 @@ class Uneven(Treadmill):
 
 @pytest.mark.parametrize(("devices", "at_once"), [(1, 1024), (4, 10)])
 def test_evaluation_counts_each_episode_once_and_at_its_last_step(devices, at_once, monkeypatch):
-    monkeypatch.setattr(evaluation, "MAX_ENVS", at_once)
+    monkeypatch.setattr(VmappedEnv, "max_evaluated", at_once)
     env, key = Uneven(), jax.random.PRNGKey(3)
     envs, agent = VmappedEnv(env), DDPG(hidden=())
     params = jax.tree.map(lambda x: x[None], agent.policy_params(agent.init(key, env)))
-    evaluator = evaluation.Evaluator(envs, jax.devices()[:devices], 37)
+    evaluator = evaluation.Evaluator(env, jax.devices()[:devices], 37)
     (scores,) = evaluator(stack_agents([agent]), params, key[None])
     keys = jax.vmap(lambda n: jax.random.fold_in(key, n))(jnp.arange(37))
     lengths = np.asarray(envs.reset(keys).state[1])

@@ -10,6 +10,7 @@ import pytest
 
 from jaxpar import JaxparError
 from jaxpar.physics import Backend
+from jaxpar.physics.base import DATA
 from tests.probes import SLIDER_XML
 
 ARM_XML = """
@@ -29,7 +30,7 @@ ARM_XML = """
   <actuator><general joint="shoulder" dyntype="filter" dynprm="0.1"/></actuator>
 </mujoco>
 """
-FIELDS = ("site_xpos", "xmat")
+FIELDS, KEY = ("site_xpos", "xmat"), np.zeros(2, np.uint32)
 both = pytest.mark.parametrize("name", ["native", "mjx"])
 
 
@@ -44,8 +45,8 @@ def stirred(physics, seed):
     for name in ("qpos", "act", "ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos"):
         getattr(data, name)[:] += rng.normal(0, 0.05, getattr(data, name).shape)
     data.qvel = rng.normal(0, 5, 2)
-    state = physics.default_state()
-    return state._replace(**{name: jnp.array(getattr(data, name)) for name in state._fields}), data
+    state = physics.default_state(KEY)
+    return state._replace(**{name: jnp.array(getattr(data, name)) for name in DATA}), data
 
 
 @both
@@ -79,7 +80,7 @@ def test_forward_matches_c_mujoco(name):
 def test_divergence_is_flagged_in_its_own_world_and_only_once(name, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     physics = Backend(name).load(mujoco.MjModel.from_xml_string(SLIDER_XML), 2)
-    step = jax.jit(jax.vmap(lambda v: physics.step(physics.default_state()._replace(qvel=v))[2]))
+    step = jax.jit(jax.vmap(lambda v: physics.step(physics.default_state(KEY)._replace(qvel=v))[2]))
     assert step(jnp.array([[0], [jnp.nan], [1e12], [1]])).tolist() == [False, True, True, False]
     assert not step(jnp.zeros((4, 1))).any()
     assert not list(tmp_path.iterdir())
@@ -101,7 +102,7 @@ def test_mjx_multiplies_in_full_precision_even_in_box_collisions():
         <body pos="0 0 1"><freejoint/><geom type="box" size="0.1 0.1 0.1"/></body>
       </worldbody></mujoco>""")
     physics = Backend("mjx").load(model, 1)
-    lowered = jax.jit(physics.step).lower(physics.default_state()).as_text()
+    lowered = jax.jit(physics.step).lower(physics.default_state(KEY)).as_text()
     products = re.findall(r"dot_general.*", lowered)
     assert len(products) > 20
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)

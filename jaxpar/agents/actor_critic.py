@@ -46,6 +46,7 @@ class ActorCritic(Agent):
     cloning: float = setting(8.0, "weight of the loss on demonstrated actions", at_least=0)
 
     imitates: ClassVar[bool] = True
+    squashed: ClassVar[bool] = True
     num_critics: ClassVar[int]
 
     @abstractmethod

@@ -44,6 +44,7 @@ class ARS(Agent):
     survival_bonus: float = setting(0.0, "taken off each reward, so that standing still gains none")
 
     on_policy: ClassVar[bool] = True
+    activation: ClassVar[str] = "tanh"
     episodic: ClassVar[bool] = True
 
     def init(self, key: jax.Array, env: Env) -> State:
@@ -91,7 +92,7 @@ class ARS(Agent):
         return self._decide(params["actor"], Adapter.of_policy(params), obs)
 
     def _network(self, adapter: Adapter) -> MLP:
-        return MLP(self.hidden, adapter.actions.size, activation=jnp.tanh)
+        return MLP(self.hidden, adapter.actions.size, activation=self.activation)
 
     def _decide(self, params: PyTree, adapter: Adapter, obs: PyTree) -> jax.Array:
         return adapter.actions.decide(self._network(adapter).run(params, adapter.public(obs)))

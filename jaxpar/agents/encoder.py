@@ -23,7 +23,7 @@ class Encoder(NamedTuple):
     @classmethod
     def create(cls, space: Space, paths: Iterable[str]) -> "Encoder":
         categories = by_path(_categories(space))
-        parts = {_name(path): jnp.asarray(categories[path]) for path in paths}
+        parts = {part_name(path): jnp.asarray(categories[path]) for path in paths}
         return cls(parts, Normalizer.create(_features(parts, space.sample()).size))
 
     @property
@@ -44,18 +44,18 @@ class Encoder(NamedTuple):
 
 def _features(parts: dict[str, jax.Array], obs: PyTree) -> jax.Array:
     """Categories are one-hot, and an achieved goal becomes the way from it to the goal."""
-    given = {_name(path): jnp.asarray(part) for path, part in by_path(obs).items()}
+    given = {part_name(path): jnp.asarray(part) for path, part in by_path(obs).items()}
     numbers = {
         name: jnp.float32(given[name][..., None] == categories if categories.size else given[name])
         for name, categories in sorted(parts.items())
     }
-    achieved, desired = _name(ACHIEVED), _name(DESIRED)
+    achieved, desired = part_name(ACHIEVED), part_name(DESIRED)
     if achieved in numbers and desired in numbers:
         numbers[achieved] = numbers[desired] - numbers[achieved]
     return jnp.concatenate([part.ravel() for part in numbers.values()])
 
 
-def _name(path: str) -> str:
+def part_name(path: str) -> str:
     return ".".join(["obs", *path.split("/")]) if path else "obs"
 
 

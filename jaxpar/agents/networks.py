@@ -1,6 +1,6 @@
 """The one kind of network, and its parameters in training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -10,18 +10,22 @@ import optax
 
 from jaxpar.core.types import PyTree
 
+NORM_EPSILON = 1e-6
+
 
 class MLP(nn.Module):
     hidden: Sequence[int]
     outputs: int
     layer_norm: bool = False
-    activation: Callable[[jax.Array], jax.Array] = nn.relu
+    activation: str = "relu"
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for width in self.hidden:
             x = nn.Dense(width)(x)
-            x = self.activation(nn.LayerNorm()(x) if self.layer_norm else x)
+            x = getattr(nn, self.activation)(
+                nn.LayerNorm(NORM_EPSILON)(x) if self.layer_norm else x
+            )
         # Small last weights start actions and values near zero.
         small = nn.initializers.variance_scaling(0.01, "fan_in", "uniform")
         return nn.Dense(self.outputs, kernel_init=small)(x)

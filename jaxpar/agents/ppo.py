@@ -59,6 +59,7 @@ class PPO(Agent):
     max_grad_norm: float = setting(1.0, "longer gradients are scaled down to this", above=0)
 
     on_policy: ClassVar[bool] = True
+    activation: ClassVar[str] = "tanh"
 
     def init(self, key: jax.Array, env: Env) -> State:
         adapter = Adapter.create(self, env, Bounds, Choices)
@@ -138,7 +139,7 @@ class PPO(Agent):
         return actions.decide(self._network(actions.size).run(params["actor"], public(obs)))
 
     def _network(self, outputs: int) -> MLP:
-        return MLP(self.hidden, outputs, activation=jnp.tanh)
+        return MLP(self.hidden, outputs, activation=self.activation)
 
     def _distribution(
         self, params: PyTree, adapter: Adapter, visible: jax.Array

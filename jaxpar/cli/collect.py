@@ -1,19 +1,17 @@
 """`jaxpar collect`."""
 
 import argparse
-import pkgutil
-import runpy
-from collections.abc import Callable
-from typing import Any
 
-from jaxpar.cli.flags import parse_count
-from jaxpar.core.errors import JaxparError
-from jaxpar.envs import TASKS, make
+from jaxpar.cli.flags import add_task, parse_count
+from jaxpar.core import user_code
+from jaxpar.envs import TASKS
+from jaxpar.envs.making import make
 from jaxpar.runs.collecting import collect
 from jaxpar.runs.datasets import check_vacant, save_dataset
 from jaxpar.runs.experience import load_replay
 from jaxpar.runs.folder import Run
 from jaxpar.runs.policy import load_policy
+from jaxpar.runs.trust import env_of
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -27,25 +25,18 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--num-envs", type=parse_count, metavar="N", help="envs stepped together")
     add("--physics", default="auto", help="auto, mjx or native")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
+    add_task(parser)
     args = parser.parse_args(arguments)
     check_vacant(args.out)
     own = ":" in args.policy
-    task = args.source if own and args.source in TASKS else Run.open(args.source).config.task
-    env = make(task, args.physics)
-    if args.replay:
-        steps = load_replay(args.source)
+    if own and (args.source in TASKS or ":" in args.source):
+        env = make(args.source, args.physics)
     else:
-        policy = _function(args.policy) if own else load_policy(args.source, args.policy)
+        env = env_of(Run.open(args.source), args.task, args.physics)
+    if args.replay:
+        steps = load_replay(args.source, env)
+    else:
+        policy = user_code.load(args.policy) if own else load_policy(args.source, args.policy)
         amounts = {name: getattr(args, name) for name in ("episodes", "steps", "num_envs", "seed")}
         steps = collect(env, policy, **amounts)
     print(save_dataset(steps, env, args.out))
-
-
-def _function(name: str) -> Callable[..., Any]:
-    file, _, function = name.rpartition(":")
-    try:
-        return (
-            runpy.run_path(file)[function] if file.endswith(".py") else pkgutil.resolve_name(name)
-        )
-    except (OSError, ImportError, KeyError, AttributeError, ValueError) as error:
-        raise JaxparError(f"cannot load the policy {name}: {error!r}") from error

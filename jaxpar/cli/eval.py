@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from jaxpar.cli.flags import add_task
 from jaxpar.cli.tables import seed_table
 from jaxpar.runs.folder import POLICIES, Run
 from jaxpar.runs.scoring import evaluate
@@ -17,6 +18,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add("--json", action="store_true", help="print one JSON object")
+    add_task(parser)
     options = vars(parser.parse_args(arguments))
     as_json = options.pop("json")
     runs = Run.open(options.pop("run")).members

@@ -25,6 +25,10 @@ def add_settings(
             group.add_argument(f"--{key}", dest=key, help=argparse.SUPPRESS, **kind)
 
 
+def add_task(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", help="where the run's task is, such as file.py:Class")
+
+
 def add_hosts(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "several hosts", argument_default=argparse.SUPPRESS

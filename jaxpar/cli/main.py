@@ -15,6 +15,11 @@ COMMANDS = {
     "resume": "continue a run from its newest checkpoint, or extend it",
     "eval": "score the policy of a run",
     "collect": "save episodes of a policy, or a run's replay, as a dataset",
+    "render": "make a video of a run's policy",
+    "plot": "draw the learning curves of some runs",
+    "export": "write a run's policy as ONNX, or as arrays for NumPy",
+    "new": "write a working task of your own to start from",
+    "check": "find a task's mistakes before training does",
     "list": "show the presets, tasks and agents",
 }
 

@@ -51,7 +51,7 @@ class Display(Watcher):
         for name, text in {**plan.summary(), "folder": folder}.items():
             self._console.print(f"{name:10} {text}")
         cached = " MJX takes a while the first time, and is then cached."
-        self._console.print("Compiling..." + (cached if plan.summary()["physics"] == "mjx" else ""))
+        self._console.print("Compiling..." + cached * plan.summary()["physics"].startswith("mjx"))
         self._bar.start()
 
     def compiled(self, seconds: float) -> None:

@@ -13,6 +13,7 @@ from jaxpar.runs.training import resume
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.usage = "jaxpar resume RUN [--total-steps N] [--devices N] [options]"
     parser.add_argument("run", metavar="RUN", help="a run folder")
+    flags.add_task(parser)
     group = parser.add_argument_group(
         "settings (each stays as the run has it unless given)", argument_default=argparse.SUPPRESS
     )

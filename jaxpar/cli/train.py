@@ -15,7 +15,11 @@ from jaxpar.runs.training import train
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.usage = "jaxpar train PRESET|FILE.toml [--out RUN] [--SETTING VALUE ...]"
     add = parser.add_argument
-    add("source", metavar="PRESET|FILE.toml", help="see `jaxpar list`")
+    add(
+        "source",
+        metavar="PRESET|FILE.toml",
+        help="see `jaxpar list`; or a task such as file.py:Class",
+    )
     add("--out", metavar="RUN", help="a new folder for the run; by default, one under runs/")
     add("--sizes", default="auto", help="auto, cpu or accelerator: which of the preset's sizes")
     add("--profile", action="store_true", help="end with a time split and a profiler trace")

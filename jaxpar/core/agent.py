@@ -34,6 +34,10 @@ class Agent(ABC):
     """Each rollout starts new episodes and explorers, and is followed by a single update."""
     imitates: ClassVar[bool] = False
     """It can learn from demonstrations."""
+    activation: ClassVar[str] = "relu"
+    """Of its policy's hidden layers: `relu` or `tanh`."""
+    squashed: ClassVar[bool] = False
+    """Its policy's outputs pass through tanh."""
 
     @abstractmethod
     def init(self, key: jax.Array, env: Env) -> PyTree:

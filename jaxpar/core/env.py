@@ -1,7 +1,9 @@
 """What a task is: one unbatched world with pure `reset` and `step`."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import gymnasium
 import jax
@@ -21,8 +23,15 @@ class Env(ABC):
     """Bounds on one step's reward. Agents keep their value targets within what these allow."""
     critic_only: tuple[str, ...] = ()
     """Parts of the observation that no policy may see, as paths such as `arm/forces` or `1`."""
-    working_bytes: int = 0
-    """Memory that one world needs during a step besides its state, for the estimate at start."""
+    physics: Any = None
+    """For a MuJoCo task, what `backend.load` gave."""
+    recentred: tuple[int, ...] = ()
+    """Entries of `qpos` that start each step from zero. A video adds them up."""
+
+    @functools.cached_property
+    def period(self) -> float | None:
+        """The seconds that a step stands for."""
+        return self.physics.substeps * self.physics.model.opt.timestep if self.physics else None
 
     @abstractmethod
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
@@ -31,6 +40,13 @@ class Env(ABC):
     @abstractmethod
     def step(self, state: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
         """The state one control step later, and what the agent sees of it."""
+
+    def scenery(self) -> Any:
+        """An `MjData` to draw in place of the simulated model. Joints follow their namesakes."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any worker processes."""
 
     def policy_sees(self, path: str) -> bool:
         return not any(f"{path}/".startswith(f"{part}/") for part in self.critic_only)

@@ -1,10 +1,12 @@
 """What the command line shows as a message, with no traceback."""
 
 import difflib
+import importlib
 import shlex
 import signal
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 
 class JaxparError(Exception):
@@ -29,3 +31,13 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> JaxparError:
     nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
     return JaxparError(f"unknown {kind} '{name}'. {hint}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A module that only some users need, or an error that says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise JaxparError(
+            f"{error.name} is not installed. It comes with an extra: pip install 'jaxpar[{extra}]'"
+        ) from error

@@ -6,11 +6,12 @@ import operator
 import os
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.errors import JaxparError, unknown
 
 _LIMITS = {
     "at_least": operator.ge,
@@ -44,6 +45,14 @@ def checked(key: str, value: Any, field: dataclasses.Field) -> Any:
     return value
 
 
+def checked_group(group: Any, prefix: str, values: Mapping[str, Any]) -> Any:
+    """A dataclass of settings, from some of its values."""
+    fields = {field.name: field for field in dataclasses.fields(group)}
+    for name in values.keys() - fields.keys():
+        raise unknown("setting", prefix + name, [prefix + known for known in fields])
+    return group(**{k: checked(prefix + k, value, fields[k]) for k, value in values.items()})
+
+
 def describe(kind: Any) -> str:
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:
@@ -71,8 +80,8 @@ def _convert(value: Any, kind: Any) -> Any:
         if value in options:
             return value
     elif origin is tuple:
-        if isinstance(value, list | tuple):
-            return tuple(_convert(item, options[0]) for item in value)
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_convert(item, options[0]) for item in items)
     elif kind in (int, float):
         # Counts may be written 1e6. A bool is an int to Python, but never to a user.
         if type(value) in (int, float) and math.isfinite(value) and kind(value) == value:

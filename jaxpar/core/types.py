@@ -19,22 +19,22 @@ class Outcome(NamedTuple):
     """What one env step gives back. The time limit is the engine's business."""
 
     obs: PyTree
-    reward: jax.Array
+    reward: Any
     terminated: ArrayLike = False
     diverged: ArrayLike = False
     """The simulation failed: the step is thrown away and the env is reset."""
     info: PyTree = None
     """What a goal task needs besides goals to recompute its reward. Replay stores it."""
-    metrics: Mapping[str, jax.Array] = {}
+    metrics: Mapping[str, ArrayLike] = {}
     """Scalars that are logged as they stand at the last step of an episode."""
 
 
 class Verdict(NamedTuple):
     """A goal task's judgement of an achieved goal."""
 
-    reward: jax.Array
-    terminated: jax.Array
-    success: jax.Array
+    reward: Any
+    terminated: Any
+    success: Any
 
 
 class Transition(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxpar.core.collectives import in_any_seed
 from jaxpar.core.env import Env
-from jaxpar.core.types import Metrics, PyTree, Transition, all_finite, select
+from jaxpar.core.types import Metrics, Outcome, PyTree, Transition, all_finite, select
 
 
 class Worlds(NamedTuple):
@@ -22,6 +22,9 @@ class Worlds(NamedTuple):
 
 
 class VmappedEnv:
+    max_evaluated = 1024
+    """Envs at a time outside training, so that memory does not grow with the episodes."""
+
     def __init__(self, env: Env):
         self.env = env
 
@@ -33,18 +36,21 @@ class VmappedEnv:
 
         return jax.vmap(reset_one)(keys)
 
+    def restored(self, worlds: Worlds) -> None:
+        """Take note that these `[device, seed, env]` worlds have come from a checkpoint."""
+
     def step(self, worlds: Worlds, actions: jax.Array) -> tuple[Worlds, Transition, Metrics]:
         """Step, then restart the envs that are done.
 
         The metrics describe each episode so far, and so the whole of one that has just ended.
         """
         with jax.named_scope("physics"):
-            worlds, transition, metrics = jax.vmap(self._step_one)(worlds, actions)
+            worlds, transition, metrics = self._advance(worlds, actions)
         done = transition.done
         # Most steps end no episode, and a reset may cost as much as a step.
         worlds = jax.lax.cond(
             in_any_seed(done.any()),
-            lambda: select(done, self.reset(worlds.key), worlds),
+            lambda: select(done, self._restart(worlds, done), worlds),
             lambda: worlds,
         )
         return worlds, transition, metrics
@@ -52,15 +58,24 @@ class VmappedEnv:
     def step_shapes(self) -> Transition:
         """The shapes and types of one env's step."""
 
-        def one_step(key: jax.Array) -> Transition:
-            world = jax.tree.map(lambda x: x[0], self.reset(key[None]))
-            return self._step_one(world, jnp.asarray(self.env.action_space.sample()))[1]
+        def one_step(keys: jax.Array) -> Transition:
+            action = jnp.asarray(self.env.action_space.sample())
+            return jax.tree.map(lambda x: x[0], self._advance(self.reset(keys), action[None])[1])
 
-        return jax.eval_shape(one_step, jax.random.PRNGKey(0))
+        return jax.eval_shape(one_step, jax.random.PRNGKey(0)[None])
 
-    def _step_one(self, world: Worlds, action: jax.Array) -> tuple[Worlds, Transition, Metrics]:
+    def _restart(self, worlds: Worlds, done: jax.Array) -> Worlds:
+        """New episodes, of which only those that are `done` will be used."""
+        return self.reset(worlds.key)
+
+    def _advance(self, worlds: Worlds, actions: jax.Array) -> tuple[Worlds, Transition, Metrics]:
         # A NaN action counts as a divergence below. MuJoCo would also print a warning for it.
-        state, outcome = self.env.step(world.state, jnp.nan_to_num(action))
+        state, outcome = jax.vmap(self.env.step)(worlds.state, jnp.nan_to_num(actions))
+        return jax.vmap(self._account)(worlds, actions, state, outcome)
+
+    def _account(
+        self, world: Worlds, action: jax.Array, state: PyTree, outcome: Outcome
+    ) -> tuple[Worlds, Transition, Metrics]:
         values = (world.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
         diverged = ~all_finite(values) | outcome.diverged
         reported = {name: jnp.float32(value) for name, value in outcome.metrics.items()}

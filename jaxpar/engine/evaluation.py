@@ -10,20 +10,21 @@ import numpy as np
 
 from jaxpar.core.agent import Agent
 from jaxpar.core.collectives import sum_over_devices
+from jaxpar.core.env import Env
 from jaxpar.core.types import Metrics, PyTree
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.devices import deal, spread
+from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.engine.seeds import unstack
 from jaxpar.engine.tally import Tally, means, tally
-
-MAX_ENVS = 1024  # at a time, so that memory does not grow with the episodes
 
 
 class Evaluator:
     """Plays exactly `episodes` episodes for each seed. Its arguments start with the seed axis."""
 
-    def __init__(self, envs: VmappedEnv, devices: Sequence[Any], episodes: int):
-        rounds = -(-episodes // MAX_ENVS)
+    def __init__(self, env: Env, devices: Sequence[Any], episodes: int):
+        envs = batch_of(env)
+        rounds = -(-episodes // envs.max_evaluated)
         each = -(-episodes // rounds)
         each += -each % len(devices)
         self._rounds = [start + deal(each, devices) for start in range(0, episodes, each)]

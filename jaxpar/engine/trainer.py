@@ -36,7 +36,7 @@ class Trainer:
         self.collectors, self.learners = self.divide(devices)
         self.start_keys, self._eval_keys = (seed_keys(seeds, stream) for stream in (0, 1))
         self._agents = stack_agents(agents)
-        self._evaluator = Evaluator(program.envs, devices, eval_episodes)
+        self._evaluator = Evaluator(program.envs.env, devices, eval_episodes)
         self._env_ids = deal(program.sizes.num_envs, self.learners)
         self._init = spread(
             program.init, self.learners, ("shared", "shared", "dealt"), ("shared", "local")
@@ -121,6 +121,7 @@ class Trainer:
         own_envs = range(self._env_ids.min(), self._env_ids.max() + 1)
         local = snapshots.put_local(local, saved, own_envs)
         self.local, self.pending = local["local"], local["pending"]
+        self.program.envs.restored(self.local.actors.worlds)
 
     def _changing(self) -> tuple[PyTree, PyTree]:
         """All state but the hyperparameters, which are the config's."""

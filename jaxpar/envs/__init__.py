@@ -1,12 +1,6 @@
 """The tasks that ship with jaxpar."""
 
-from typing import TYPE_CHECKING
-
-from jaxpar.core.registry import Entry, look_up
-
-if TYPE_CHECKING:
-    from jaxpar.core.env import Env
-    from jaxpar.physics import Backend
+from jaxpar.core.registry import Entry
 
 _FETCH, _HAND = "jaxpar.envs.fetch.task:Fetch", "jaxpar.envs.hand:HandReach"
 _SPARSE = {
@@ -36,12 +30,3 @@ TASKS = {
     "pendulum": Entry("jaxpar.envs.classic:Pendulum", "swing a rod up", {}, "Pendulum-v1"),
     "bitflip": Entry("jaxpar.envs.bitflip:BitFlip", "match 30 bits, one at a time", {"bits": 30}),
 }
-
-
-def make(task: str, physics: "str | Backend" = "auto") -> "Env":
-    """The task called `task`, as one world with pure `reset` and `step` for `jit` and `vmap`."""
-    from jaxpar.physics import Backend
-
-    entry = look_up("task", task, TASKS)
-    backend = Backend.choose(physics) if isinstance(physics, str) else physics
-    return entry.load()(backend, **entry.options)

@@ -6,7 +6,6 @@ from gymnasium import spaces
 
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree, Verdict
-from jaxpar.physics import Backend
 
 
 class BitFlip(GoalEnv):
@@ -14,7 +13,7 @@ class BitFlip(GoalEnv):
 
     reward_range = (-1.0, 0.0)
 
-    def __init__(self, backend: Backend, bits: int):
+    def __init__(self, bits: int):
         self.horizon, self.action_space = bits, spaces.Discrete(bits)
         self.observation_space = spaces.Dict(
             {name: spaces.MultiBinary(bits) for name in (OBSERVATION, ACHIEVED, DESIRED)}

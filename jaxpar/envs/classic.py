@@ -9,7 +9,6 @@ from gymnasium import spaces
 
 from jaxpar.core.env import Env
 from jaxpar.core.types import Outcome
-from jaxpar.physics import Backend
 
 
 class CartPole(Env):
@@ -19,9 +18,9 @@ class CartPole(Env):
     POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
     MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
 
-    horizon, reward_range = 500, (0.0, 1.0)
+    horizon, period, reward_range = 500, PERIOD, (0.0, 1.0)
 
-    def __init__(self, backend: Backend):
+    def __init__(self) -> None:
         high = np.array([2 * self.MAX_POSITION, np.inf, 2 * self.MAX_ANGLE, np.inf], np.float32)
         self.observation_space, self.action_space = spaces.Box(-high, high), spaces.Discrete(2)
 
@@ -47,9 +46,9 @@ class Pendulum(Env):
 
     GRAVITY, PERIOD, MAX_SPIN, MAX_TORQUE = 10.0, 0.05, 8.0, 2.0
 
-    horizon, reward_range = 200, (-math.inf, 0.0)
+    horizon, period, reward_range = 200, PERIOD, (-math.inf, 0.0)
 
-    def __init__(self, backend: Backend):
+    def __init__(self) -> None:
         high = np.array([1, 1, self.MAX_SPIN], np.float32)
         self.observation_space = spaces.Box(-high, high)
         self.action_space = spaces.Box(-self.MAX_TORQUE, self.MAX_TORQUE, (1,))

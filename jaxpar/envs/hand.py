@@ -24,9 +24,13 @@ REST_SHARE = 0.1  # of goals that ask for the starting pose
 THUMB = 4
 
 
+def _stock_spec() -> mujoco.MjSpec:
+    return assets.load_spec("gymnasium_robotics", "envs/assets/hand/reach.xml")
+
+
 def lean_model() -> mujoco.MjModel:
     """The stock hand with longer substeps, less what can never act on it."""
-    spec = assets.load_spec("gymnasium_robotics", "envs/assets/hand/reach.xml")
+    spec = _stock_spec()
     stock = spec.compile()
     for geom in spec.geoms:  # Fingers meet through listed pairs, and cannot reach the floor.
         geom.contype = geom.conaffinity = 0
@@ -52,10 +56,9 @@ class HandReach(ReachingEnv):
     tolerance = 0.01
 
     def __init__(self, backend: Backend, dense: bool = False):
-        super().__init__(dense, observed=63, goal=15, actions=20)
+        super().__init__(observed=63, goal=15, actions=20, dense=dense)
         model = lean_model()
         self.physics = backend.load(model, SUBSTEPS, ("site_xpos", "cvel", "subtree_com"))
-        self.working_bytes = self.physics.working_bytes
         self._tips = np.array([model.site(name).id for name in reach.FINGERTIP_SITE_NAMES])
         self._start = mujoco.MjData(model)
         for joint, angle in reach.DEFAULT_INITIAL_QPOS.items():
@@ -64,7 +67,7 @@ class HandReach(ReachingEnv):
         self._rest = self._start.site_xpos[self._tips]
 
     def reset(self, key: jax.Array) -> tuple[HandState, PyTree]:
-        physics = self.physics.default_state()._replace(qpos=jnp.array(self._start.qpos))
+        physics = self.physics.default_state(key)._replace(qpos=jnp.array(self._start.qpos))
         state = HandState(physics, self._draw_goal(key).ravel())
         return state, self._observe(state, jnp.array(self._rest))
 
@@ -80,6 +83,11 @@ class HandReach(ReachingEnv):
         tips += (model.opt.timestep - STOCK_TIMESTEP) * velocity
         state = HandState(physics, state.goal)
         return state, self.outcome(self._observe(state, tips), diverged=diverged)
+
+    def scenery(self) -> mujoco.MjData:
+        model = _stock_spec().compile()
+        assets.aim_camera(model, self._rest.mean(axis=0), 0.4, 55, -25)
+        return mujoco.MjData(model)
 
     def _draw_goal(self, key: jax.Array) -> jax.Array:
         finger_key, noise_key, rest_key = jax.random.split(key, 3)

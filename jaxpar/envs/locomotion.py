@@ -19,6 +19,7 @@ CONTROL_COST = 0.1
 
 class Runner(Env):
     horizon = 1000
+    period: float
 
     def __init__(self, backend: Backend, spec: mujoco.MjSpec, size: int, fields: tuple[str, ...]):
         # MJX lacks PGS, and under vmap it pays for every line-search iteration that it is allowed.
@@ -28,8 +29,6 @@ class Runner(Env):
         spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
         model = spec.compile()
         self.physics = backend.load(model, SUBSTEPS, fields)
-        self.working_bytes = self.physics.working_bytes
-        self.period = SUBSTEPS * model.opt.timestep
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
         self.action_space = spaces.Box(*model.actuator_ctrlrange.T.astype(np.float32))
 
@@ -40,6 +39,7 @@ def _load(file: str) -> mujoco.MjSpec:
 
 class HalfCheetah(Runner):
     START_NOISE = 0.1
+    recentred = (0,)
 
     def __init__(self, backend: Backend):
         spec = _load("half_cheetah.xml")
@@ -51,7 +51,7 @@ class HalfCheetah(Runner):
         super().__init__(backend, spec, size=17, fields=())
 
     def reset(self, key: jax.Array) -> tuple[PhysicsState, jax.Array]:
-        (pose_key, speed_key), state = jax.random.split(key), self.physics.default_state()
+        (pose_key, speed_key), state = jax.random.split(key), self.physics.default_state(key)
         state = state._replace(
             qpos=state.qpos + _uniform(pose_key, state.qpos, self.START_NOISE),
             qvel=self.START_NOISE * jax.random.normal(speed_key, state.qvel.shape),
@@ -79,6 +79,7 @@ class Humanoid(Runner):
     START_NOISE, HEALTHY_HEIGHT, HEALTHY_REWARD, SPEED_REWARD = 0.01, (1.0, 2.0), 5.0, 1.25
     CONTACT_COST, MAX_CONTACT_COST = 5e-7, 10.0
     FIELDS = ("subtree_com", "cinert", "cvel", "qfrc_actuator", "cfrc_ext")
+    recentred = (0, 1)
 
     def __init__(self, backend: Backend):
         spec = _load("humanoid.xml")
@@ -92,7 +93,7 @@ class Humanoid(Runner):
         super().__init__(backend, spec, size=348, fields=self.FIELDS)
 
     def reset(self, key: jax.Array) -> tuple[HumanoidState, jax.Array]:
-        (pose_key, speed_key), physics = jax.random.split(key), self.physics.default_state()
+        (pose_key, speed_key), physics = jax.random.split(key), self.physics.default_state(key)
         physics = physics._replace(
             qpos=physics.qpos + _uniform(pose_key, physics.qpos, self.START_NOISE),
             qvel=_uniform(speed_key, physics.qvel, self.START_NOISE),

@@ -1,4 +1,4 @@
-"""What Gymnasium-Robotics' goal tasks have in common."""
+"""What most goal tasks have in common, with the rewards of Gymnasium-Robotics."""
 
 import math
 
@@ -17,7 +17,8 @@ class ReachingEnv(GoalEnv):
     horizon = 50
     tolerance: float
 
-    def __init__(self, dense: bool, observed: int, goal: int, actions: int):
+    def __init__(self, observed: int, goal: int, actions: int, dense: bool = False):
+        """The sizes of the observation, the goal and the action, which is in [-1, 1]."""
         sizes = {OBSERVATION: observed, ACHIEVED: goal, DESIRED: goal}
         self.observation_space = spaces.Dict(
             {name: spaces.Box(-np.inf, np.inf, (size,)) for name, size in sizes.items()}

@@ -1,4 +1,4 @@
-"""Gymnasium's own tasks, for scoring a policy outside the model that it was trained on."""
+"""Gymnasium's own tasks, as their authors wrote them."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ import numpy as np
 from jaxpar.core.errors import JaxparError, unknown
 
 
-def make_reference(env_id: str) -> gymnasium.Env:
+def make_reference(env_id: str, **options: Any) -> gymnasium.Env:
     """`gymnasium.make`, with the Gymnasium-Robotics tasks registered and able to start."""
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about other tasks.
         from gymnasium_robotics.utils import mujoco_utils
@@ -19,7 +19,7 @@ def make_reference(env_id: str) -> gymnasium.Env:
     if ":" not in env_id and env_id not in gymnasium.registry:
         raise unknown("Gymnasium task", env_id, gymnasium.registry)
     try:
-        return gymnasium.make(env_id)
+        return gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise JaxparError(f"Gymnasium cannot make '{env_id}': {error}") from error
 

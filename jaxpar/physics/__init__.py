@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
 import jax
@@ -10,8 +10,9 @@ import mujoco
 
 from jaxpar.core.errors import unknown
 from jaxpar.physics.base import Fields, Physics, PhysicsState
+from jaxpar.physics.variants import Randomize
 
-__all__ = ["Backend", "Fields", "Physics", "PhysicsState"]
+__all__ = ["Backend", "Fields", "Physics", "PhysicsState", "Randomize"]
 
 _CLASSES = {"mjx": "jaxpar.physics.mjx:MjxPhysics", "native": "jaxpar.physics.native:NativePhysics"}
 
@@ -23,6 +24,7 @@ class Backend:
     name: Literal["mjx", "native"]
     threads: int = 0
     """Threads for each call of `native`; 0 is one per core."""
+    randomize: Randomize = field(default_factory=Randomize)
 
     @classmethod
     def choose(cls, name: str = "auto", platform: str | None = None, threads: int = 0) -> "Backend":
@@ -34,4 +36,6 @@ class Backend:
         return cls(cast(Any, name), threads)
 
     def load(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str] = ()) -> Physics:
-        return pkgutil.resolve_name(_CLASSES[self.name])(model, substeps, fields, self.threads)
+        """A simulator whose step is `substeps` of the model's, and gives those `MjData` fields."""
+        kind = pkgutil.resolve_name(_CLASSES[self.name])
+        return kind(model, substeps, fields, self.threads, self.randomize)

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from mujoco.batch import DATA_FIELDS
+
+from jaxpar.core.errors import unknown
+from jaxpar.physics.variants import Randomize, prepare_variants
 
 Fields: TypeAlias = dict[str, jax.Array]
 
@@ -27,24 +31,53 @@ class PhysicsState(NamedTuple):
     xfrc_applied: jax.Array
     mocap_pos: jax.Array
     mocap_quat: jax.Array
+    variant: jax.Array | None = None
+    """Under domain randomisation, which of the prepared models this world has."""
+
+
+DATA = PhysicsState._fields[:-1]
+_VARIANT_STREAM = 2**31 - 1  # No split of a key has this many children.
 
 
 class Physics(ABC):
     """A simulator of one unbatched world. `fields` names the `MjData` arrays the task reads."""
 
+    name: ClassVar[str]
     working_bytes = 0
     """Memory that one world needs during a step, besides its state."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        substeps: int,
+        fields: Sequence[str],
+        threads: int,
+        randomize: Randomize,
+    ):
         self.model = model
         self.substeps = substeps
         self.fields = tuple(fields)
         self.threads = threads
+        self.randomize, self.variants = randomize, prepare_variants(model, randomize)
         self._defaults = mujoco.MjData(model)
+        for name in set(fields) - DATA_FIELDS:
+            raise unknown("MjData field", name, DATA_FIELDS)
+        self._prepare()
 
-    def default_state(self) -> PhysicsState:
-        """The model's reference pose, at rest, with no controls and a cold solver."""
-        return PhysicsState(**jax.tree.map(jnp.array, self._blank(PhysicsState._fields)))
+    @abstractmethod
+    def _prepare(self) -> None:
+        """The back end's own set-up."""
+
+    def default_state(self, key: jax.Array) -> PhysicsState:
+        """The model's reference pose, at rest, with no controls and a cold solver.
+
+        `key` is the reset's, and may be used again. It draws the world's variant, if there are any.
+        """
+        state = PhysicsState(**jax.tree.map(jnp.array, self._blank(DATA)))
+        if not self.variants:
+            return state
+        key = jax.random.fold_in(key, _VARIANT_STREAM)
+        return state._replace(variant=jax.random.randint(key, (), 0, self.randomize.variants))
 
     @abstractmethod
     def forward(self, state: PhysicsState) -> Fields:

@@ -1,30 +1,32 @@
 """MuJoCo in JAX: the physics compiles into the training program, with no host callback."""
 
 import contextlib
-import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
 import jax
 import jax.numpy as jnp
-import mujoco
 
-from jaxpar.physics import mjx_welds
-from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
-
-with contextlib.redirect_stdout(io.StringIO()):  # It prints that Warp is not installed.
-    from mujoco import mjx
-    from mujoco.mjx._src import forward, math
+from jaxpar.core.errors import JaxparError
+from jaxpar.physics import mjx_limits, mjx_welds
+from jaxpar.physics.base import DATA, INTEGRATED, Fields, Physics, PhysicsState
+from jaxpar.physics.mjx_import import forward, math, mjx
 
 
 class MjxPhysics(Physics):
-    def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
-        super().__init__(model, substeps, fields, threads)
-        device = jax.local_devices()[0]  # MJX's default may belong to another process.
-        self._model = mjx.put_model(model, device, impl="jax")
+    name = "mjx"
+
+    def _prepare(self) -> None:
+        model, device = (
+            self.model,
+            jax.local_devices()[0],
+        )  # MJX's default may be another process's.
+        self._model = mjx_limits.put_model(model, device)
         self._blank_data = mjx.make_data(model, device, impl="jax")
+        for name in set(self.fields) - {*vars(self._blank_data), *vars(self._blank_data._impl)}:
+            raise JaxparError(f"MJX does not compute {name}. Use --physics native.")
         # XLA's scratch space for a Fetch step is about 1.4 times its Data.
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(self._blank_data))
         # Tracing a step takes seconds; jit lets training and evaluation share one trace.
@@ -35,7 +37,7 @@ class MjxPhysics(Physics):
 
     def _trace_forward(self, state: PhysicsState) -> Fields:
         with self._mended():
-            return self._read(mjx.forward(self._model, self._data(state)))
+            return self._read(mjx.forward(self._model_of(state), self._data(state)))
 
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
         state, fields = jax.lax.fori_loop(
@@ -49,12 +51,20 @@ class MjxPhysics(Physics):
     def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
         # The full Data lives for one substep only, so XLA drops whatever nobody reads.
         with self._mended():
-            data = mjx.step(self._model, self._data(state))
+            data = mjx.step(self._model_of(state), self._data(state))
         state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
         return state, self._read(data)
 
+    def _model_of(self, state: PhysicsState) -> mjx.Model:
+        own = {
+            name: jnp.float32(values)[state.variant].reshape(getattr(self._model, name).shape)
+            for name, values in self.variants.items()
+            if name in vars(self._model)
+        }
+        return self._model.replace(**own)
+
     def _data(self, state: PhysicsState) -> mjx.Data:
-        return self._blank_data.replace(**state._asdict())
+        return self._blank_data.replace(**{name: getattr(state, name) for name in DATA})
 
     def _read(self, data: mjx.Data) -> Fields:
         """The declared fields, in C MuJoCo's shapes: MJX keeps rotation matrices square."""

@@ -4,21 +4,20 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import mujoco
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch
 
-from jaxpar.core.types import PyTree
-from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
+from jaxpar.core.host_calls import host_call
+from jaxpar.physics.base import DATA, INTEGRATED, Fields, Physics, PhysicsState
 
 
 class NativePhysics(Physics):
-    def __init__(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str], threads: int):
-        super().__init__(model, substeps, fields, threads)
+    name = "native"
+
+    def _prepare(self) -> None:
         # Devices call in at the same time, and a Batch must not be shared between threads.
         self._idle: defaultdict[int, list[Batch]] = defaultdict(list)
         # Divergence is counted, so MuJoCo need not leave a log file in the user's folder too.
@@ -39,7 +38,7 @@ class NativePhysics(Physics):
         self, run: Callable[[Batch], None], state: PhysicsState, names: Sequence[str]
     ) -> tuple[Fields, jax.Array]:
         like = (self._blank(names), np.zeros((), bool))
-        return _host_call(functools.partial(self._simulate, run, like[0]), like, state)
+        return host_call(functools.partial(self._simulate, run, like[0]), like, state)
 
     def _simulate(
         self, run: Callable[[Batch], None], wanted: dict[str, np.ndarray], state: PhysicsState
@@ -51,9 +50,11 @@ class NativePhysics(Physics):
         except IndexError:
             batch = Batch(self.model, count, self.threads)
         outputs = {name: batch.bind(name) for name in wanted}
-        for name, value in state._asdict().items():
+        for name in DATA:
             rows = batch.bind(name)
-            rows[...] = np.asarray(value).reshape(rows.shape)
+            rows[...] = getattr(state, name).reshape(rows.shape)
+        for name, values in self.variants.items():
+            batch.expand(name)[...] = values[np.asarray(state.variant).ravel()]
         batch.warning[...] = 0
         run(batch)
         arrays = {
@@ -64,19 +65,3 @@ class NativePhysics(Physics):
         warned = batch.warning[:, :, 1].any(axis=1).reshape(worlds)
         self._idle[count].append(batch)
         return arrays, warned
-
-
-def _host_call(function: Callable[[PyTree], PyTree], like: PyTree, argument: PyTree) -> PyTree:
-    """Call a NumPy function from compiled code. Under `vmap` it gets the whole batch at once."""
-
-    def write_in_place(_context: Any, buffers: PyTree, argument: PyTree) -> None:
-        results = function(jax.tree.map(np.asarray, argument))
-        jax.tree.map(lambda buffer, result: np.copyto(np.asarray(buffer), result), buffers, results)
-
-    # pure_callback costs more, and can deadlock with several CPU devices, but it alone
-    # brings an accelerator's arrays to the host.
-    return jax.lax.platform_dependent(
-        argument,
-        cpu=buffer_callback(write_in_place, like, vmap_method="broadcast_all"),
-        default=functools.partial(jax.pure_callback, function, like, vmap_method="broadcast_all"),
-    )

@@ -13,9 +13,9 @@ from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.evaluation import MAX_ENVS
+from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.engine.seeds import check_seed, seed_keys, unstack
-from jaxpar.envs import make
+from jaxpar.envs.making import Task, make
 from jaxpar.runs import machine
 from jaxpar.runs.episodes import join_steps
 from jaxpar.runs.policy import Policy
@@ -24,7 +24,7 @@ STRETCH = 50  # compiled steps between looks at whether every episode has ended
 
 
 def collect(
-    env: Env | str,
+    env: Task,
     policy: Callable[..., Any],
     *,
     episodes: int | None = None,
@@ -45,12 +45,14 @@ def collect(
             raise JaxparError(f"{name} must be a whole number, at least 1, not {count!r}")
     check_seed(seed)
     machine.cache_compilations()
-    env = make(env) if isinstance(env, str) else env
-    player = _Player(VmappedEnv(env), policy, seed)
+    env = env if isinstance(env, Env) else make(env)
+    player = _Player(batch_of(env), policy, seed)
     most = steps or (episodes or 0) * env.horizon
     player.check_room(most)
     if num_envs is None:
-        num_envs = min(max(most // env.horizon, 1), MAX_ENVS) if player.compiled else 1
+        num_envs = (
+            min(max(most // env.horizon, 1), player.envs.max_evaluated) if player.compiled else 1
+        )
     if episodes:
         return player.episodes(episodes, min(num_envs, episodes))
     return player.steps(-(-most // num_envs), num_envs)

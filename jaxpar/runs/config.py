@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -14,7 +15,8 @@ from jaxpar.core.agent import Agent
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.registry import look_up
 from jaxpar.core.settings import checked, setting
-from jaxpar.envs import TASKS
+from jaxpar.envs.making import name_of
+from jaxpar.physics import Randomize
 from jaxpar.replay import ReplaySettings
 
 AGENT_NAME, SWEEP = "agent.name", "sweep."
@@ -23,7 +25,7 @@ PATHS = ("init_from", "prefill", "demonstrations")
 # The settings that `resume` may change. The others define the run.
 ADJUSTABLE = (
     *("total_steps", "stop_at_success", "max_diverged", "checkpoint_seconds", "checkpoints_kept"),
-    *("platform", "devices", "physics"),
+    *("platform", "devices", "physics", "workers", "tensorboard"),
 )
 
 
@@ -31,7 +33,10 @@ ADJUSTABLE = (
 class Config:
     """Sizes are totals over all devices, so `devices` changes speed and nothing else."""
 
-    task: str = setting(dataclasses.MISSING, "what to learn; see `jaxpar list`")
+    task: str = setting(
+        dataclasses.MISSING,
+        "a name from `jaxpar list`, file.py:Class, module:Class, gymnasium:ID or playground:NAME",
+    )
     seed: int = setting(0, "the same seed repeats a run on a CPU", at_least=0, below=2**31)
     seeds: int = setting(1, "independent agents, with seeds counting up from `seed`", at_least=1)
     init_from: str | None = setting(None, "a run folder whose trained agent this run starts from")
@@ -61,22 +66,25 @@ class Config:
     )
     checkpoint_seconds: float = setting(60.0, "time between checkpoints", at_least=0)
     checkpoints_kept: int = setting(2, "how many of the newest checkpoints stay", at_least=1)
+    tensorboard: bool = setting(False, "also write the metrics for TensorBoard")
 
     platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", "the kind of device")
     devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
     physics: Literal["auto", "mjx", "native"] = setting("auto", "auto is native on a CPU, else mjx")
+    workers: int = setting(1, "processes that step a Gymnasium task", at_least=1, at_most=256)
 
     overlap: bool = setting(False, "collect on half the devices while the other half learn")
 
     agent: Agent = field(default_factory=DDPG)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
+    randomize: Randomize = field(default_factory=Randomize)
     sweep: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
     """Values to try, such as `{"agent.lr": (1e-3, 3e-4)}`. Each combination gets every seed."""
 
 
 def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
     """Every setting of a config with that agent, by flat key."""
-    groups = {"": Config, "agent.": agent_class, "replay.": ReplaySettings}
+    groups = {"": Config, "agent.": agent_class, "replay.": ReplaySettings, "randomize.": Randomize}
     return {
         prefix + field.name: field
         for prefix, group in groups.items()
@@ -103,7 +111,7 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
     try:
         agent_class = look_up("agent", str(flat.get(key, "ddpg")), AGENTS).load()
         fields = setting_fields(agent_class)
-        groups: dict[str, dict[str, Any]] = {"": {}, "agent": {}, "replay": {}}
+        groups: dict[str, dict[str, Any]] = defaultdict(dict)
         sweep = {}
         for key in flat:
             if key == AGENT_NAME:
@@ -126,13 +134,14 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
         key = "task"
         if key not in flat:
             raise JaxparError('the config names no task. Add a line such as task = "fetch-push".')
-        look_up("task", flat[key], TASKS)
+        name_of(groups[""][key])
     except JaxparError as error:
         if sources and key in sources:
             raise JaxparError(f"{sources[key]}: {error}") from None
         raise
     agent, replay = agent_class(**groups["agent"]), ReplaySettings(**groups["replay"])
-    return Config(**groups[""], agent=agent, replay=replay, sweep=sweep)
+    randomize = Randomize(**groups["randomize"])
+    return Config(**groups[""], agent=agent, replay=replay, randomize=randomize, sweep=sweep)
 
 
 def for_agent(name: str, flat: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxpar.core.env import Env
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.types import PyTree, Transition, by_path, shapes_of, show_shapes
-from jaxpar.engine.batched import VmappedEnv
+from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.runs import files
 from jaxpar.runs.episodes import join_steps, split_episodes
 
@@ -32,7 +32,7 @@ def save_dataset(steps: Transition, env: Env, path: str | Path) -> Path:
     with files.explained(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as partial:
-            (whole := Path(partial) / name).mkdir()
+            (whole := Path(partial).absolute() / name).mkdir()  # Minari fails on a relative path.
             storage = minari.dataset.minari_storage.MinariStorage.new(
                 whole / "data", env.observation_space, env.action_space, jpeg_encoding=False
             )
@@ -48,7 +48,7 @@ def save_dataset(steps: Transition, env: Env, path: str | Path) -> Path:
 
 def load_dataset(path: str | Path, env: Env, limit: tuple[str, int] | None = None) -> Transition:
     """A dataset's episodes as flat steps of `env`. `limit` names a bound on their number."""
-    minari, path, like = _minari(), Path(path).expanduser(), VmappedEnv(env).step_shapes()
+    minari, path, like = _minari(), Path(path).expanduser(), batch_of(env).step_shapes()
     storage_class = minari.dataset.minari_storage.MinariStorage
     try:
         about = storage_class.read_raw_metadata(path / "data")
@@ -68,12 +68,8 @@ def load_dataset(path: str | Path, env: Env, limit: tuple[str, int] | None = Non
 
 
 def _minari() -> Any:
-    try:
-        import h5py  # noqa: F401
-        import minari
-    except ImportError as error:
-        raise JaxparError("datasets need an extra: pip install 'jaxpar[datasets]'") from error
-    return minari
+    import_extra("h5py", "datasets")
+    return import_extra("minari", "datasets")
 
 
 def _as_minari(episode: Transition) -> dict[str, Any]:

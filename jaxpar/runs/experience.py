@@ -8,14 +8,15 @@ import jax
 
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree, Transition, by_path
-from jaxpar.engine.batched import VmappedEnv
-from jaxpar.envs import make
+from jaxpar.engine.hosted_batch import batch_of
+from jaxpar.envs.making import Task
 from jaxpar.replay import ReplayBuffer
 from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.datasets import load_dataset
 from jaxpar.runs.episodes import join_steps, split_episodes
 from jaxpar.runs.folder import Run
 from jaxpar.runs.plan import Plan
+from jaxpar.runs.trust import env_of
 
 Preload: TypeAlias = tuple[Callable[..., PyTree], Transition]
 """One of the replay's ways to add steps, and the steps for it."""
@@ -34,7 +35,7 @@ def preloads(plan: Plan) -> list[Preload]:
     return found
 
 
-def load_replay(run: str | Path | Run) -> Transition:
+def load_replay(run: str | Path | Run, task: Task | None = None) -> Transition:
     """The replay of a run's newest checkpoint, as flat episodes with their original goals."""
     run = Run.open(run).alone()
     config, store = run.config, Checkpoints(run)
@@ -42,7 +43,7 @@ def load_replay(run: str | Path | Run) -> Transition:
         raise JaxparError(f"{run.path} has no replay, since its agent is on-policy")
     if not (newest := max(store.steps(), default=0)):
         raise JaxparError(f"{run.path} has no checkpoint of its replay yet")
-    checkpoint, like = store.open(newest), VmappedEnv(make(config.task)).step_shapes()
+    checkpoint, like = store.open(newest), batch_of(env_of(run, task)).step_shapes()
 
     def read(name: str) -> PyTree:
         return checkpoint.local(f"local/replay/ring/{name}", range(config.num_envs))

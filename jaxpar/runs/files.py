@@ -30,7 +30,7 @@ def explained(doing: str) -> Iterator[None]:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is whole and on the disk."""
-    partial = path.with_suffix(".partial")
+    partial = path.with_name(f"{path.name}.partial")
     with explained(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -44,6 +44,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             folder = os.open(path.parent, os.O_RDONLY)
             os.fsync(folder)
             os.close(folder)
+
+
+def output_path(path: str | Path, *suffixes: str) -> Path:
+    """A file that the user asked for, whose ending chooses its format."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise JaxparError(f"{path} must end in {' or '.join(suffixes)}")
+    return path
 
 
 def sync(file: IO[Any]) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -151,6 +152,7 @@ class Run:
 
 
 def fresh_path(task: str) -> Path:
-    stem = f"runs/{task}-{datetime.now():%Y%m%d-%H%M%S}"
+    name = re.sub(r"[^\w.-]", "-", task.rpartition(":")[2].partition("#")[0])
+    stem = f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"
     paths = (Path(stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
     return next(path for path in paths if not path.exists())

@@ -40,7 +40,8 @@ class Loop:
             )
             for name, config in configs.items()
         }
-        self._shapes = seen_shapes(self.trainer.program.envs.env)
+        env = self.trainer.program.envs.env
+        self._task_facts = seen_shapes(env), env.period and float(env.period)
         self._preloads = start.preloads
         self._iterations = start.progress.env_steps // plan.iteration_steps
         self._clock_zero = clock_zero
@@ -60,7 +61,9 @@ class Loop:
 
     def train(self) -> None:
         stop = StopRequest(self.run.path)
-        with stop.listening():
+        with stop.listening(), contextlib.ExitStack() as held:
+            for recorder in self._recorders.values():
+                held.callback(recorder.close)
             self._begin()
             stop.can_wait = True
             self._train_until_stopped(stop)
@@ -206,7 +209,7 @@ class Loop:
 
     def _policies(self) -> list[Policy]:
         params = zip(self._recorders.values(), unstack(self.trainer.policy_params()), strict=True)
-        return [Policy(recorder.config.agent, own, self._shapes) for recorder, own in params]
+        return [Policy(recorder.config.agent, own, *self._task_facts) for recorder, own in params]
 
     def _wall_seconds(self) -> float:
         return round(machine.seconds_since_start() - self._clock_zero, 2)

@@ -55,7 +55,8 @@ def estimate(trainer: Trainer) -> Memory:
     step = 2 * _bytes(local.actors.worlds.obs) / sizes.num_envs + agents * share * _STEP_EXTRAS
     # A layer's activations are as wide as its bias, and the optimiser's copies cover gradients.
     row = _bytes([leaf for leaf in jax.tree.leaves(shared.learner) if leaf.ndim == 2])
-    working = agents * share * sizes.num_envs * trainer.program.envs.env.working_bytes
+    physics = trainer.program.envs.env.physics
+    working = agents * share * sizes.num_envs * (physics.working_bytes if physics else 0)
     parts = {
         "rollout" if shared.agent.on_policy else "replay": _bytes(local.replay),
         "batches": 2 * step * sizes.updates * sizes.batch_size,

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.replay import Replay
-from jaxpar.engine.batched import VmappedEnv
+from jaxpar.engine.contract import check_contract
 from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
+from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.engine.hosts import process_count
 from jaxpar.engine.overlap import OverlappedTrainer
 from jaxpar.engine.program import Program, Sizes
 from jaxpar.engine.trainer import Trainer
-from jaxpar.envs import make
+from jaxpar.envs import TASKS
+from jaxpar.envs.making import GYMNASIUM, check_physics, make
 from jaxpar.physics import Backend
 from jaxpar.replay import Minibatches, ReplayBuffer
 from jaxpar.runs.config import AGENT_NAME, Config, flatten
@@ -67,7 +70,7 @@ class Plan:
         return {
             "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, {seeds}",
             "device": device,
-            "physics": config.physics if hasattr(env, "physics") else "the task's own, in JAX",
+            "physics": _describe_physics(config, env),
             "iteration": f"{sizes.num_envs:,} envs x {sizes.rollout_steps} steps = "
             f"{self.iteration_steps:,} env steps, then "
             + ("one update" if config.agent.episodic else updates),
@@ -77,8 +80,11 @@ class Plan:
         }
 
 
-def make_plan(config: Config) -> Plan:
+def make_plan(config: Config, task: str | None = None) -> Plan:
+    """`task` is where the config's task is found, if that is no longer under its own name."""
     _check_agent(config)
+    if (task := task or config.task).startswith(GYMNASIUM):
+        config = _on_one_device(config)
     kind = OverlappedTrainer if config.overlap else Trainer
     devices = find_devices(config.platform, config.devices)
     learners = len(kind.divide(devices)[1])
@@ -99,16 +105,43 @@ def make_plan(config: Config) -> Plan:
         )
     threads = max(1, cpu_cores() // len(own(devices)))
     backend = Backend.choose(config.physics, devices[0].platform, threads)
-    env = make(config.task, backend)
+    env = make(task, backend, randomize=config.randomize, workers=config.workers)
+    if task not in TASKS:
+        check_contract(env)
+    if env.physics:
+        check_physics(env, config.physics)
     if config.stop_at_success is not None and not isinstance(env, GoalEnv):
         raise JaxparError(f"stop_at_success needs a goal task, and {config.task} is not one")
     replay = _replay(config, env)
-    program = Program(VmappedEnv(env), replay, _sizes(config, replay.steps_until_ready))
+    program = Program(batch_of(env), replay, _sizes(config, replay.steps_until_ready))
     agents, seeds = zip(
         *((each.agent, each.seed) for each in members(config).values()), strict=True
     )
     trainer = kind(program, agents, seeds, devices, config.eval_episodes)
-    return Plan(dataclasses.replace(config, devices=len(devices), physics=backend.name), trainer)
+    physics = (env.physics or backend).name
+    return Plan(dataclasses.replace(config, devices=len(devices), physics=physics), trainer)
+
+
+def _describe_physics(config: Config, env: Env) -> str:
+    if isinstance(env, HostedEnv):
+        return f"Gymnasium, in {config.workers} workers" if config.workers > 1 else "Gymnasium"
+    if not env.physics:
+        return "the task's own, in JAX"
+    return config.physics + f", {config.randomize.variants} variants" * bool(config.randomize)
+
+
+def _on_one_device(config: Config) -> Config:
+    several = {
+        "devices": config.devices not in ("auto", 1) or process_count() > 1,
+        "seeds or a sweep": len(members(config)) > 1,
+        "overlap": config.overlap,
+    }
+    for setting in filter(several.get, several):
+        raise JaxparError(
+            f"a Gymnasium task trains one agent on one device, so it cannot take {setting}. "
+            "--workers spreads its envs over processes."
+        )
+    return dataclasses.replace(config, devices=1)
 
 
 def _check_agent(config: Config) -> None:

@@ -20,8 +20,16 @@ from jaxpar.runs.folder import Run
 class Policy:
     """`policy(obs)` is the deterministic action for a raw observation, or for a batch of them."""
 
-    def __init__(self, agent: Agent, params: dict[str, Any], shapes: dict[str, tuple[int, ...]]):
+    def __init__(
+        self,
+        agent: Agent,
+        params: dict[str, Any],
+        shapes: dict[str, tuple[int, ...]],
+        period: float | None,
+    ):
         self.agent, self.params, self.observation_shapes = agent, params, shapes
+        self.period = period
+        """The seconds between its actions, if its task has a clock."""
         self.pure = functools.partial(agent.policy, params)
         """The same for one observation, as a JAX function for `jit` and `vmap`."""
         self._compiled = {False: jax.jit(self.pure), True: jax.jit(jax.vmap(self.pure))}
@@ -44,7 +52,7 @@ class Policy:
             raise JaxparError(f"the policy's actions have shape {action.shape}, not {space}")
 
     def save(self, path: Path, **about: Any) -> None:
-        about["observation_shapes"] = self.observation_shapes
+        about |= {"observation_shapes": self.observation_shapes, "period": self.period}
         files.write_arrays(path, by_path(self.params).items(), about)
 
 
@@ -54,11 +62,10 @@ def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
     path = run.policy_file(which)
     if not path.exists():
         raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")
-    shapes = {
-        name: tuple(shape) for name, shape in files.verify(path)["observation_shapes"].items()
-    }
+    about = files.verify(path)
+    shapes = {name: tuple(shape) for name, shape in about["observation_shapes"].items()}
     params = traverse_util.unflatten_dict(files.read_arrays(path), sep="/")
-    return Policy(run.config.agent, params, shapes)
+    return Policy(run.config.agent, params, shapes, about["period"])
 
 
 def seen_shapes(env: Env) -> dict[str, tuple[int, ...]]:

@@ -11,6 +11,7 @@ from jaxpar.runs.checkpoints import Checkpoints, Progress
 from jaxpar.runs.config import Config
 from jaxpar.runs.folder import Run
 from jaxpar.runs.policy import Policy
+from jaxpar.runs.tensorboard import Board
 
 FAILURE = "failure.txt"
 
@@ -24,6 +25,7 @@ class Recorder:
         self.checkpoints = Checkpoints(run)
         self._kept = [step for step in self.checkpoints.steps() if step <= progress.env_steps]
         self._writes = jax.process_index() == 0
+        self._board: Board | None = None
         # The saved policy may be from after the checkpoint, and no worse one may replace it.
         self._best = (-math.inf, -math.inf)
         with contextlib.suppress(files.DamagedFileError):
@@ -37,6 +39,12 @@ class Recorder:
         if self._writes:
             self.run.rewind_metrics(env_steps)
             self.checkpoints.keep_only(self.checkpoints.steps())  # Clears half-written ones.
+            if self.config.tensorboard:
+                self._board = Board(self.run)
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
 
     def count(self, rows: Tally) -> None:
         self.counted = accumulate(self.counted, rows)
@@ -66,6 +74,8 @@ class Recorder:
             if score == self._best:
                 policy.save(self.run.policy_file("best"), score=score)
             self.run.log(line)
+            if self._board:
+                self._board.write([line])
         return line
 
     def save_latest(self, policy: Policy) -> None:

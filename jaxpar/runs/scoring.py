@@ -1,27 +1,32 @@
 """Scoring a saved policy, in jaxpar's task or in Gymnasium's."""
 
+import contextlib
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import jax
 import numpy as np
 
+from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
-from jaxpar.engine.batched import VmappedEnv
+from jaxpar.core.hosted import HostedEnv
 from jaxpar.engine.devices import find_devices, own
 from jaxpar.engine.evaluation import Evaluator
 from jaxpar.engine.seeds import check_seed, seed_keys, stack_agents
-from jaxpar.envs import make
+from jaxpar.envs.making import Task
 from jaxpar.envs.reference import make_reference
 from jaxpar.runs import machine
 from jaxpar.runs.folder import Run
 from jaxpar.runs.policy import Policy, load_policy
+from jaxpar.runs.trust import env_of
 
 
 def evaluate(
     run: str | Path | Run,
     episodes: int = 100,
     *,
+    task: Task | None = None,
     physics: str = "auto",
     gymnasium: str | None = None,
     seed: int = 0,
@@ -29,12 +34,12 @@ def evaluate(
 ) -> dict[str, float]:
     """A run's mean `return`, `length` and, on a goal task, `success` at the last step.
 
-    `gymnasium` names a Gymnasium task to play in place of the run's own.
+    `task`, or the Gymnasium task `gymnasium`, is played in place of the run's own.
     """
     if episodes < 1:
         raise JaxparError(f"episodes must be at least 1, not {episodes}")
     check_seed(seed)
-    if gymnasium and physics != "auto":
+    if gymnasium and (task or physics != "auto"):
         raise JaxparError("a Gymnasium task has its own physics. Give one of the two options.")
     machine.cache_compilations()
     run = Run.open(run)
@@ -43,15 +48,17 @@ def evaluate(
         with make_reference(gymnasium) as env:
             scores = _in_gymnasium(loaded, env, episodes, seed)
     else:
-        scores = _in_jaxpar(loaded, run.config.task, physics, episodes, seed)
+        devices = own(find_devices())
+        with contextlib.closing(env_of(run, task, physics)) as env:
+            scores = _in_jaxpar(loaded, env, devices, episodes, seed)
     return {"episodes": episodes, **scores}
 
 
 def _in_jaxpar(
-    policy: Policy, task: str, physics: str, episodes: int, seed: int
+    policy: Policy, env: Env, devices: list[Any], episodes: int, seed: int
 ) -> dict[str, float]:
-    devices = own(find_devices())
-    evaluator = Evaluator(VmappedEnv(make(task, physics)), devices, episodes)
+    policy.check_fits(env)
+    evaluator = Evaluator(env, devices[:1] if isinstance(env, HostedEnv) else devices, episodes)
     params = jax.tree.map(lambda x: x[None], policy.params)
     # Not the stream that chose the best policy, whose episodes would flatter it.
     (scores,) = evaluator(stack_agents([policy.agent]), params, seed_keys([seed], stream=2))
@@ -65,7 +72,7 @@ def _in_gymnasium(policy: Policy, env: gym.Env, episodes: int, seed: int) -> dic
     for _ in range(episodes):
         (obs, info), rewards, over = env.reset(), [], False
         while not over:
-            obs, reward, terminated, truncated, info = env.step(policy(obs))
+            obs, reward, terminated, truncated, info = env.step(policy(obs)[()])
             rewards.append(float(reward))
             over = terminated or truncated
         success = {"success": float(info["is_success"])} if "is_success" in info else {}

@@ -9,9 +9,11 @@ from typing import Any
 
 import jax
 
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.engine.devices import find_devices
 from jaxpar.engine.hosts import Hosts, failing_together, gather_text, stopping_with_peers
+from jaxpar.envs import TASKS
+from jaxpar.envs.making import Task
 from jaxpar.runs import machine, memory
 from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.config import ADJUSTABLE, PATHS, Config, flatten
@@ -20,11 +22,12 @@ from jaxpar.runs.loading import load_config
 from jaxpar.runs.loop import Loop
 from jaxpar.runs.plan import Plan, make_plan
 from jaxpar.runs.starts import Start, latest_start, new_start
+from jaxpar.runs.trust import task_of, trusted
 from jaxpar.runs.watcher import Watcher
 
 
 def train(
-    source: str | Path | Config,
+    source: Path | Config | Task,
     out: str | Path | None = None,
     *,
     sizes: str = "auto",
@@ -33,7 +36,7 @@ def train(
     watcher: Watcher | None = None,
     **overrides: Any,
 ) -> Run:
-    """Train from a preset, a file or a typed config, into the folder `out`.
+    """Train from a preset, a file, a typed config or a task, into the folder `out`.
 
     Overrides are settings, such as `seed=1` or `agent={"lr": 3e-4}`.
     """
@@ -43,7 +46,7 @@ def train(
         given = {key: Path(path) for key in PATHS if (path := getattr(config, key))}
         paths: dict[str, Any] = {key: str(p.expanduser().absolute()) for key, p in given.items()}
         config = dataclasses.replace(config, **paths)
-        plan = _agreed_plan(config)
+        plan = _agreed_plan(config, trusted(config.task), held)
         run = Run(Path(gather_text(str(Path(out or fresh_path(config.task)).expanduser()))[0]))
         with failing_together():
             start = new_start(plan, watcher.noticed)
@@ -65,13 +68,15 @@ def train(
 def resume(
     run: str | Path | Run,
     *,
+    task: Task | None = None,
     hosts: Hosts | None = None,
     watcher: Watcher | None = None,
     **changes: Any,
 ) -> Run:
     """Continue a run from its newest checkpoint, or extend a finished one with `total_steps`.
 
-    `changes` are settings that leave its meaning alone, such as `devices`.
+    `changes` are settings that leave its meaning alone, such as `devices`. `task` says where
+    a task of your own is, if the run cannot.
     """
     watcher, called_at = watcher or Watcher(), machine.seconds_since_start()
     if fixed := sorted(changes.keys() - set(ADJUSTABLE)):
@@ -82,12 +87,15 @@ def resume(
     with _session(hosts) as held:
         run = Run.open(run)
         config = load_config(run.config, **changes)
+        task = task_of(run, task)
+        if task != config.task and TASKS.keys() & {task, config.task}:
+            raise JaxparError(f"this run's task is {config.task}. Change tasks with --init-from.")
         devices = find_devices(config.platform, config.devices)
         with failing_together():
             if jax.process_index() == 0:
                 held.enter_context(run.locked())
                 _check_relatives_idle(run)
-        plan = _agreed_plan(config)
+        plan = _agreed_plan(config, task, held)
         start = latest_start(run, plan, watcher.noticed)
         loop = Loop(plan, run, start, watcher, clock_zero=called_at - start.progress.wall_s)
         if loop.finished:
@@ -111,9 +119,13 @@ def _session(hosts: Hosts | None) -> Iterator[contextlib.ExitStack]:
         yield held
 
 
-def _agreed_plan(config: Config) -> Plan:
-    plan = make_plan(config)
+def _agreed_plan(config: Config, task: str, held: contextlib.ExitStack) -> Plan:
+    if config.tensorboard:
+        import_extra("tensorboardX", "tensorboard")
+    plan = make_plan(config, task)
+    held.callback(plan.trainer.program.envs.env.close)
     own = {key: str(value) for key, value in flatten(plan.config).items()}
+    own["task"] = task.partition("#")[0]  # Each process has its own name for an object.
     for process, theirs in enumerate(map(json.loads, gather_text(json.dumps(own)))):
         for key in own.keys() | theirs.keys():
             if own.get(key) != theirs.get(key):

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from jax.scipy.spatial.transform import Rotation
 
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree
+from jaxpar.envs import assets
 from jaxpar.envs.fetch import lean, stock
 from jaxpar.envs.reaching import ReachingEnv
 from jaxpar.physics import Backend, Fields, PhysicsState
@@ -42,10 +44,9 @@ class Fetch(ReachingEnv):
 
     def __init__(self, backend: Backend, scene: str, dense: bool = False):
         self.scene = stock.SCENES[scene]
-        super().__init__(dense, observed=25 if self.scene.has_cube else 10, goal=3, actions=4)
+        super().__init__(observed=25 if self.scene.has_cube else 10, goal=3, actions=4, dense=dense)
         model, substeps, self._start, self._centre = lean.build(self.scene)
         self.physics = backend.load(model, substeps, _FIELDS)
-        self.working_bytes = self.physics.working_bytes
         self._body, self._site = model.body(stock.GRIPPER).id, model.site(stock.GRIP_SITE).id
         # The reference refreshes positions after a step only where it holds the fingers shut.
         # Elsewhere it reports, and steers from, positions that are one of its substeps old.
@@ -57,7 +58,9 @@ class Fetch(ReachingEnv):
         if self.scene.has_cube:
             offset = _draw_cube_offset(cube_key, self.scene.cube_spread)
             qpos = qpos.at[-7:-5].set(self._centre[:2] + offset)
-        physics = self.physics.default_state()._replace(qpos=qpos, qvel=jnp.array(self._start.qvel))
+        physics = self.physics.default_state(key)._replace(
+            qpos=qpos, qvel=jnp.array(self._start.qvel)
+        )
         # The arm always starts alike, so a reset needs no call to the physics.
         fields = {name: jnp.array(getattr(self._start, name)) for name in _FIELDS}
         gripper = self._gripper(fields, physics.qvel, ahead=0.0)
@@ -78,6 +81,17 @@ class Fetch(ReachingEnv):
         gripper = self._gripper(fields, physics.qvel, self.physics.model.opt.timestep - self._lag)
         state = FetchState(physics, gripper, state.goal)
         return state, self.outcome(self._observe(state, self._lag), diverged=diverged)
+
+    def scenery(self) -> mujoco.MjData:
+        model = stock.load_spec(self.scene).compile()
+        assets.aim_camera(
+            model,
+            self._centre + np.array([-0.05, 0, 0.15]),
+            1.6 + 2 * self.scene.goal_ahead,
+            150,
+            -18,
+        )
+        return stock.settle(model, self.scene)
 
     def _draw_goal(self, key: jax.Array) -> jax.Array:
         x, y, z, coin = jax.random.uniform(key, (4,))

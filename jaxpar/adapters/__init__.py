@@ -1,0 +1,1 @@
+"""jaxpar's tasks, for other trainers."""

@@ -1,0 +1,13 @@
+"""`jaxpar export`."""
+
+import argparse
+
+from jaxpar.outputs.export import export
+from jaxpar.runs.folder import POLICIES
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--out", required=True, metavar="FILE.onnx|FILE.npz")
+    parser.add_argument("--policy", choices=POLICIES, default="best", help="default: best")
+    print(export(**vars(parser.parse_args(arguments))))

@@ -1,0 +1,22 @@
+"""`jaxpar render`."""
+
+import argparse
+
+from jaxpar.cli.flags import add_task
+from jaxpar.outputs.video import render
+from jaxpar.runs.folder import POLICIES
+
+
+def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder")
+    add("--out", required=True, metavar="FILE.mp4|FILE.gif")
+    add("--episodes", type=int, metavar="N", help="default: enough for 250 steps")
+    add("--width", type=int, default=640, metavar="PIXELS", help="default: 640")
+    add("--height", type=int, default=480, metavar="PIXELS", help="default: 480")
+    add("--camera", metavar="NAME", help="one of the model's cameras")
+    add("--physics", default="auto", help="auto, mjx or native")
+    add("--policy", choices=POLICIES, default="best", help="default: best")
+    add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
+    add_task(parser)
+    print(render(**vars(parser.parse_args(arguments))))

@@ -1,0 +1,58 @@
+"""A MuJoCo Playground env, inside the fused program."""
+
+import contextlib
+import io
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from jaxpar.core.env import Env
+from jaxpar.core.errors import import_extra, unknown
+from jaxpar.core.types import Outcome, PyTree
+
+PRIVILEGED = "privileged_state"
+
+
+class PlaygroundTask(Env):
+    """Its state is Playground's own, and every reset is a real one."""
+
+    def __init__(self, name: str):
+        with contextlib.redirect_stdout(io.StringIO()):  # Its imports announce themselves.
+            registry = import_extra("mujoco_playground", "playground").registry
+        if name not in registry.ALL_ENVS:
+            raise unknown("Playground env", name, registry.ALL_ENVS)
+        config = registry.get_default_config(name)
+        self._env = registry.load(name, config, {"impl": "jax"})
+        self._repeat = config.action_repeat
+        self.horizon = config.episode_length // self._repeat
+        self.period = self._env.dt * self._repeat
+        self._reset, self._step = jax.jit(self._env.reset), jax.jit(self._env.step)
+
+        obs = jax.eval_shape(self.reset, jax.random.PRNGKey(0))[1]
+        boxes = jax.tree.map(lambda part: spaces.Box(-np.inf, np.inf, part.shape), obs)
+        self.observation_space = spaces.Dict(boxes) if isinstance(boxes, dict) else boxes
+        self.action_space = spaces.Box(-1.0, 1.0, (self._env.action_size,))
+        self.critic_only = (PRIVILEGED,) if isinstance(obs, dict) and PRIVILEGED in obs else ()
+
+    @jax.default_matmul_precision("highest")  # A GPU's default is too coarse for contacts.
+    def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
+        state = self._reset(key)
+        return state, state.obs
+
+    @jax.default_matmul_precision("highest")
+    def step(self, state: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
+        def repeat(state: PyTree, _: None) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
+            state = self._step(state, action)
+            return state, (state.reward, state.done)
+
+        state, (rewards, done) = jax.lax.scan(repeat, state, length=self._repeat)
+        # Playground ends an episode that has gone NaN, which is no outcome to learn from.
+        diverged = ~jnp.isfinite(state.data.qpos).all() | ~jnp.isfinite(state.data.qvel).all()
+        metrics = {name: value for name, value in state.metrics.items() if not jnp.ndim(value)}
+        return state, Outcome(state.obs, rewards.sum(), done.any(), diverged, metrics=metrics)
+
+    def scenery(self) -> mujoco.MjData:
+        return mujoco.MjData(self._env.mj_model)

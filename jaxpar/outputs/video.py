@@ -1,0 +1,149 @@
+"""A video of a run's policy."""
+
+import contextlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium
+import jax
+import mujoco
+import numpy as np
+
+from jaxpar.core.env import Env, GoalEnv
+from jaxpar.core.errors import JaxparError, import_extra
+from jaxpar.core.types import DESIRED, PyTree
+from jaxpar.engine.seeds import check_seed, seed_keys
+from jaxpar.envs import TASKS
+from jaxpar.envs.making import GYMNASIUM, Task
+from jaxpar.envs.reference import make_reference
+from jaxpar.outputs.camera import Camera, gl_context
+from jaxpar.runs import files, machine
+from jaxpar.runs.folder import Run
+from jaxpar.runs.policy import Policy, load_policy
+from jaxpar.runs.trust import env_of, task_of
+
+MAX_RATE, MAX_SIDE = 34, 4096  # frames a second, and pixels
+MAX_GIF_PIXELS = 10**9  # A GIF is put together in memory.
+USUAL_PERIOD, USUAL_STEPS = 0.04, 250
+
+
+def render(
+    run: str | Path | Run,
+    out: str | Path,
+    *,
+    episodes: int | None = None,
+    width: int = 640,
+    height: int = 480,
+    camera: str | None = None,
+    task: Task | None = None,
+    physics: str = "auto",
+    seed: int = 0,
+    policy: str = "best",
+) -> Path:
+    """Film whole episodes in real time, as an .mp4 or .gif: by default, enough for 250 steps."""
+    out = files.output_path(out, ".mp4", ".gif")
+    if not all(2 <= side <= MAX_SIDE and side % 2 == 0 for side in (width, height)):
+        raise JaxparError(f"width and height must be even numbers, from 2 to {MAX_SIDE:,}")
+    if episodes is not None and episodes < 1:
+        raise JaxparError(f"episodes must be at least 1, not {episodes}")
+    check_seed(seed)
+    machine.cache_compilations()
+    import_extra("imageio_ffmpeg", "render")
+    run = Run.open(run)
+    loaded, env = load_policy(run, policy), env_of(run, task, physics)
+    loaded.check_fits(env)
+    period = env.period or USUAL_PERIOD
+    stride, episodes = (
+        math.ceil(1 / (MAX_RATE * period)),
+        episodes or -(-USUAL_STEPS // env.horizon),
+    )
+    is_gif = out.suffix.lower() == ".gif"
+    if is_gif and episodes * env.horizon / stride * width * height > MAX_GIF_PIXELS:
+        raise JaxparError("that is too much for a GIF. Lower its size or episodes, or use .mp4.")
+
+    with contextlib.ExitStack() as held:
+        if scenery := env.scenery() or (env.physics and mujoco.MjData(env.physics.model)):
+            held.callback(gl_context(width, height).free)
+            lens = held.enter_context(
+                contextlib.closing(Camera(env, scenery, camera, width, height))
+            )
+            shots = itertools.islice(_play(env, loaded, episodes, seed), 0, None, stride)
+            frames: Iterator[np.ndarray] = itertools.starmap(lens.picture, shots)
+        else:
+            shown = held.enter_context(_gymnasium_twin(task_of(run, task), width, height))
+            frames = _film_gymnasium(shown, loaded, episodes, seed, stride)
+        _write(frames, out, is_gif, stride * period)
+    return out
+
+
+def _play(env: Env, policy: Policy, episodes: int, seed: int) -> Iterator[tuple[Any, Any]]:
+    """Each step's pose and goal."""
+    reset, (key,) = jax.jit(env.reset), seed_keys([seed], stream=2)
+    step = jax.jit(lambda state, obs: env.step(state, policy.pure(obs)))
+    for episode in range(episodes):
+        (state, obs), travelled = reset(jax.random.fold_in(key, episode)), 0
+        for _ in range(env.horizon):
+            state, outcome = step(state, obs)
+            obs, pose = outcome.obs, _pose_in(state)
+            if outcome.diverged:
+                break
+            pose.qpos[list(env.recentred)] += travelled
+            travelled = pose.qpos[list(env.recentred)]
+            yield pose, np.asarray(obs[DESIRED]) if isinstance(env, GoalEnv) else None
+            if outcome.terminated:
+                break
+
+
+def _pose_in(state: PyTree) -> SimpleNamespace:
+    for part in jax.tree.leaves(state, is_leaf=lambda part: hasattr(part, "mocap_pos")):
+        if hasattr(part, "mocap_pos"):
+            names = ("qpos", "mocap_pos", "mocap_quat")
+            return SimpleNamespace(**{name: np.array(getattr(part, name), float) for name in names})
+    raise JaxparError("to be rendered, a task must keep its PhysicsState within its state")
+
+
+def _gymnasium_twin(task: str, width: int, height: int) -> gymnasium.Env:
+    """A task with no MuJoCo model of its own is drawn by the Gymnasium task that it follows."""
+    env_id = TASKS[task].reference if task in TASKS else task.partition(GYMNASIUM)[2]
+    if not env_id:
+        raise JaxparError(f"{task} has nothing to draw: it is not a MuJoCo task")
+    env = make_reference(env_id, render_mode="rgb_array")
+    if hasattr(env.unwrapped, "mujoco_renderer"):
+        gl_context(width, height).free()
+        return make_reference(env_id, render_mode="rgb_array", width=width, height=height)
+    return env
+
+
+def _film_gymnasium(
+    env: gymnasium.Env, policy: Policy, episodes: int, seed: int, stride: int
+) -> Iterator[np.ndarray]:
+    for episode in range(episodes):
+        obs, _ = env.reset(seed=seed + episode)
+        for step in itertools.count():
+            if step % stride == 0:
+                try:
+                    yield np.asarray(env.render())
+                except gymnasium.error.DependencyNotInstalled as error:
+                    raise JaxparError(str(error)) from error
+            obs, _, terminated, truncated, _ = env.step(policy(obs)[()])
+            if terminated or truncated:
+                break
+
+
+def _write(frames: Iterator[np.ndarray], out: Path, is_gif: bool, seconds_each: float) -> None:
+    imageio = import_extra("imageio.v2", "render")
+    # With that guard it starts FFmpeg by a fork, which is unsafe beside JAX's threads.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
+    gif = {"format": ".gif", "duration": 1000 * seconds_each, "loop": 0}
+    mp4 = {"format": "mp4", "fps": 1 / seconds_each, "macro_block_size": 2}
+    with (
+        files.replacing(out) as file,
+        imageio.get_writer(file, **(gif if is_gif else mp4)) as video,
+    ):
+        for frame in frames:
+            video.append_data(frame)

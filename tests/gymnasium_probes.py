@@ -1,0 +1,52 @@
+"""A Gymnasium goal env, as a user would register it."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Walk(gymnasium.Env):
+    """It ends on success, gives up past a wall, and its reward needs `info`."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Dict(
+        {
+            key: spaces.Box(-np.inf, np.inf, (1,), np.float64)
+            for key in ("observation", "achieved_goal", "desired_goal")
+        }
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.position, self.goal), self.count = self.np_random.uniform(-1, 1, (2, 1)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.position, self.count = self.position + 0.2 * action, self.count + 1
+        info = {"cost": 0.01 * abs(action[0]), "note": "text"}
+        arrived = self.compute_terminated(self.position, self.goal, info)
+        reward = self.compute_reward(self.position, self.goal, info)
+        return (
+            self.observe(),
+            reward,
+            arrived,
+            abs(self.position[0]) > 1.3,
+            info | {"is_success": arrived},
+        )
+
+    def observe(self):
+        return {
+            "observation": np.array([1.0 * self.count]),
+            "achieved_goal": self.position.copy(),
+            "desired_goal": self.goal.copy(),
+        }
+
+    def compute_terminated(self, achieved, goal, info):
+        return bool(abs(achieved - goal)[0] < 0.1)
+
+    def compute_reward(self, achieved, goal, info):
+        return self.compute_terminated(achieved, goal, info) - 1.0 - info["cost"]
+
+
+gymnasium.register("Walk-v0", Walk, max_episode_steps=12)
+gymnasium.register("Endless-v0", Walk)
