@@ -52,7 +52,9 @@ def reader(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page)])
 def test_the_examples_of_a_page_run(page, reader):
-    for name in ("RUN", "runs/pick", *["runs/push"] * (page != "README")):
+    if page == "runs":
+        jaxpar.train("fetch-pick-and-place", "RUN")
+    for name in ("runs/pick", *["runs/push"] * (page != "README")):
         shutil.copytree(ROOT / "tests/stored/format-1/alone", name)
     for language, text in blocks(page):
         if language == "toml":

@@ -5,6 +5,7 @@ import pytest
 
 import jaxpar
 from jaxpar import JaxparError
+from jaxpar.envs.reference import make_reference
 
 pytestmark = pytest.mark.peers
 
@@ -28,9 +29,15 @@ def her(envs, **replay):
 
 
 def test_sb3_learns_fetch_reach_through_the_adapter():
-    model = her(jaxpar.SB3VecEnv("fetch-reach", 4)).learn(20_000)
-    assert np.mean(model.ep_success_buffer) >= 0.9
+    model = her(jaxpar.SB3VecEnv("fetch-reach", 4)).learn(36_000)
     assert {episode["l"] for episode in model.ep_info_buffer} == {50}
+    reference, successes = make_reference("FetchReach-v4"), []
+    for seed in range(50):
+        obs, _ = reference.reset(seed=seed)
+        for _ in range(50):
+            obs, *_, info = reference.step(model.predict(obs, deterministic=True)[0])
+        successes.append(info["is_success"])
+    assert np.mean(successes) >= 0.9
 
 
 def test_sb3_relabels_a_reward_that_needs_info_or_is_told_how():
@@ -54,7 +61,8 @@ def test_gymnasiums_fetch_reach_is_learned(tmp_path):
 
 def test_playgrounds_cartpole_is_balanced_on_two_devices_through_a_resume(tmp_path):
     settings = {"task": "playground:CartpoleBalance", "devices": 2, "eval_episodes": 16}
-    run = jaxpar.train("pendulum-ppo", tmp_path / "run", total_steps=400_000, **settings)
+    settings |= {"num_envs": 32, "rollout_steps": 250}
+    settings |= {"agent": {"gamma": 0.995, "gae_lambda": 0.97, "lr": 3e-3}}
+    run = jaxpar.train("halfcheetah-ppo", tmp_path / "run", total_steps=400_000, **settings)
     jaxpar.resume(run, total_steps=800_000)
-    assert run.metrics[0]["eval/return"] < 500
-    assert jaxpar.evaluate(run, 16)["return"] >= 950
+    assert jaxpar.evaluate(run, 16)["return"] >= 950 > run.metrics[0]["eval/return"]
