@@ -17,6 +17,8 @@ from jaxpar.runs.plan import make_plan
 from tests.probes import SMALL
 from tests.with_probes import PROGRAM
 
+WARP = pytest.param("warp", marks=pytest.mark.warp)
+
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)

@@ -39,8 +39,9 @@ def each_simulator(tasks):
     """MJX takes half a minute to compile a task, so the quick suite gives it only the hardest."""
     slow = {task: () if task == "fetch-pick-and-place" else pytest.mark.slow for task in tasks}
     on_mjx = [pytest.param(task, "mjx", marks=slow[task]) for task in tasks]
+    on_warp = [pytest.param("fetch-pick-and-place", "warp", marks=pytest.mark.warp)]
     return pytest.mark.parametrize(
-        ("task", "physics"), [(task, "native") for task in tasks] + on_mjx
+        ("task", "physics"), [(task, "native") for task in tasks] + on_mjx + on_warp
     )
 
 

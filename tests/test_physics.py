@@ -11,6 +11,7 @@ import pytest
 from jaxpar import JaxparError
 from jaxpar.physics import Backend
 from jaxpar.physics.base import DATA
+from tests.helpers import WARP
 from tests.probes import SLIDER_XML
 
 ARM_XML = """
@@ -31,7 +32,7 @@ ARM_XML = """
 </mujoco>
 """
 FIELDS, KEY = ("site_xpos", "xmat"), np.zeros(2, np.uint32)
-both = pytest.mark.parametrize("name", ["native", "mjx"])
+each_physics = pytest.mark.parametrize("name", ["native", "mjx", WARP])
 
 
 @functools.cache
@@ -49,7 +50,7 @@ def stirred(physics, seed):
     return state._replace(**{name: jnp.array(getattr(data, name)) for name in DATA}), data
 
 
-@both
+@each_physics
 def test_a_step_matches_c_mujoco_under_nested_vmap(name):
     physics = arm(name)
     states, datas = zip(*(stirred(physics, seed) for seed in range(6)), strict=True)
@@ -68,7 +69,7 @@ def test_a_step_matches_c_mujoco_under_nested_vmap(name):
     assert not diverged.any()
 
 
-@both
+@each_physics
 def test_forward_matches_c_mujoco(name):
     state, data = stirred(arm(name), 0)
     mujoco.mj_forward(arm(name).model, data)
@@ -76,7 +77,7 @@ def test_forward_matches_c_mujoco(name):
     chex.assert_trees_all_close(jax.jit(arm(name).forward)(state), expected, atol=1e-6)
 
 
-@both
+@each_physics
 def test_divergence_is_flagged_in_its_own_world_and_only_once(name, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     physics = Backend(name).load(mujoco.MjModel.from_xml_string(SLIDER_XML), 2)
@@ -113,3 +114,21 @@ def test_auto_follows_the_platform():
     assert chosen == ["native", "mjx", "mjx"]
     with pytest.raises(JaxparError, match="Did you mean 'native'"):
         Backend.choose("nativ")
+
+
+@pytest.mark.warp
+@pytest.mark.parametrize("size", ['nconmax="2"', 'njmax="4"'])
+def test_a_warp_buffer_that_is_too_small_is_an_error(size):
+    def step(size):
+        model = mujoco.MjModel.from_xml_string(f"""
+          <mujoco><size {size}/><worldbody>
+            <geom type="plane" size="1 1 1"/>
+            <body pos="0 0 0.099"><freejoint/><geom type="box" size="0.1 0.1 0.1"/></body>
+          </worldbody></mujoco>""")
+        physics = Backend("warp").load(model, 2)
+        states = jax.vmap(physics.default_state)(np.stack([KEY] * 50))
+        return jax.block_until_ready(jax.jit(jax.vmap(physics.step))(states))
+
+    assert not step("")[2].any()
+    with pytest.raises(Exception, match="Warp's buffers overflowed"):
+        step(size)

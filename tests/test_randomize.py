@@ -8,7 +8,7 @@ import jaxpar
 from jaxpar import Backend, JaxparError, Randomize
 from jaxpar.physics.variants import prepare_variants
 from scripts.kill_and_resume import outcome
-from tests.helpers import slow, small_config
+from tests.helpers import WARP, slow, small_config
 
 SLED_XML = """
 <mujoco>
@@ -42,7 +42,7 @@ def drawn(variants):
     }
 
 
-@pytest.mark.parametrize("name", ["native", "mjx"])
+@pytest.mark.parametrize("name", ["native", "mjx", WARP])
 def test_each_world_moves_as_a_model_compiled_with_its_values(name):
     physics = Backend(name, randomize=ALL).load(sled(), 40)
     start = jax.vmap(physics.default_state)(jax.random.split(jax.random.key(0), 16))
@@ -74,7 +74,7 @@ def test_every_episode_of_every_env_draws_again():
     assert len(np.unique(speeds[::10])) >= 11
 
 
-@pytest.mark.parametrize("physics", ["native", slow("mjx")])
+@pytest.mark.parametrize("physics", ["native", slow("mjx"), WARP])
 def test_a_randomised_run_resumes_exactly_on_two_devices(physics, tmp_path):
     config = small_config(
         "slider", physics=physics, devices=2, rollout_steps=7, randomize={"mass": 0.5}

@@ -23,7 +23,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--out", required=True, metavar="DATASET", help="a new folder, for a Minari dataset")
     add("--policy", default="best", help="best, latest, module:function or file.py:function")
     add("--num-envs", type=parse_count, metavar="N", help="envs stepped together")
-    add("--physics", default="auto", help="auto, mjx or native")
+    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add_task(parser)
     args = parser.parse_args(arguments)

@@ -13,7 +13,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
     add("--episodes", type=int, default=100, metavar="N", help="default: 100")
-    add("--physics", default="auto", help="auto, mjx or native")
+    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--gymnasium", metavar="ID", help="play this Gymnasium task, such as FetchPush-v4")
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")

@@ -15,7 +15,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--width", type=int, default=640, metavar="PIXELS", help="default: 640")
     add("--height", type=int, default=480, metavar="PIXELS", help="default: 480")
     add("--camera", metavar="NAME", help="one of the model's cameras")
-    add("--physics", default="auto", help="auto, mjx or native")
+    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add_task(parser)

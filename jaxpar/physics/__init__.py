@@ -14,14 +14,18 @@ from jaxpar.physics.variants import Randomize
 
 __all__ = ["Backend", "Fields", "Physics", "PhysicsState", "Randomize"]
 
-_CLASSES = {"mjx": "jaxpar.physics.mjx:MjxPhysics", "native": "jaxpar.physics.native:NativePhysics"}
+_CLASSES = {
+    "mjx": "jaxpar.physics.mjx:MjxPhysics",
+    "native": "jaxpar.physics.native:NativePhysics",
+    "warp": "jaxpar.physics.warp:WarpPhysics",
+}
 
 
 @dataclass(frozen=True)
 class Backend:
     """A choice of physics, which a task turns into a simulator of its own model."""
 
-    name: Literal["mjx", "native"]
+    name: Literal["mjx", "native", "warp"]
     threads: int = 0
     """Threads for each call of `native`; 0 is one per core."""
     randomize: Randomize = field(default_factory=Randomize)

@@ -73,7 +73,7 @@ class Physics(ABC):
 
         `key` is the reset's, and may be used again. It draws the world's variant, if there are any.
         """
-        state = PhysicsState(**jax.tree.map(jnp.array, self._blank(DATA)))
+        state = PhysicsState(**jax.tree.map(jnp.array, self.blank(DATA)))
         if not self.variants:
             return state
         key = jax.random.fold_in(key, _VARIANT_STREAM)
@@ -97,6 +97,6 @@ class Physics(ABC):
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
         """As `step`, flagging only the failures that leave no mark on the state."""
 
-    def _blank(self, names: Sequence[str]) -> dict[str, np.ndarray]:
+    def blank(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         """The named arrays of a new `MjData`, in single precision."""
         return {name: getattr(self._defaults, name).astype(np.float32) for name in names}

@@ -9,9 +9,9 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 
-from jaxpar.core.errors import JaxparError
 from jaxpar.physics import mjx_limits, mjx_welds
-from jaxpar.physics.base import DATA, INTEGRATED, Fields, Physics, PhysicsState
+from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
+from jaxpar.physics.mjx_data import check_fields, read_fields, variant_of, with_state
 from jaxpar.physics.mjx_import import forward, math, mjx
 
 
@@ -25,8 +25,7 @@ class MjxPhysics(Physics):
         )  # MJX's default may be another process's.
         self._model = mjx_limits.put_model(model, device)
         self._blank_data = mjx.make_data(model, device, impl="jax")
-        for name in set(self.fields) - {*vars(self._blank_data), *vars(self._blank_data._impl)}:
-            raise JaxparError(f"MJX does not compute {name}. Use --physics native.")
+        check_fields(self, self._blank_data)
         # XLA's scratch space for a Fetch step is about 1.4 times its Data.
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(self._blank_data))
         # Tracing a step takes seconds; jit lets training and evaluation share one trace.
@@ -37,40 +36,30 @@ class MjxPhysics(Physics):
 
     def _trace_forward(self, state: PhysicsState) -> Fields:
         with self._mended():
-            return self._read(mjx.forward(self._model_of(state), self._data(state)))
+            return read_fields(
+                self,
+                mjx.forward(
+                    variant_of(self, self._model, state), with_state(self._blank_data, state)
+                ),
+            )
 
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
         state, fields = jax.lax.fori_loop(
             0,
             self.substeps,
             lambda _, carry: self._substep(carry[0]),
-            (state, self._blank(self.fields)),
+            (state, self.blank(self.fields)),
         )
         return state, fields, jnp.array(False)
 
     def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
         # The full Data lives for one substep only, so XLA drops whatever nobody reads.
         with self._mended():
-            data = mjx.step(self._model_of(state), self._data(state))
+            data = mjx.step(
+                variant_of(self, self._model, state), with_state(self._blank_data, state)
+            )
         state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
-        return state, self._read(data)
-
-    def _model_of(self, state: PhysicsState) -> mjx.Model:
-        own = {
-            name: jnp.float32(values)[state.variant].reshape(getattr(self._model, name).shape)
-            for name, values in self.variants.items()
-            if name in vars(self._model)
-        }
-        return self._model.replace(**own)
-
-    def _data(self, state: PhysicsState) -> mjx.Data:
-        return self._blank_data.replace(**{name: getattr(state, name) for name in DATA})
-
-    def _read(self, data: mjx.Data) -> Fields:
-        """The declared fields, in C MuJoCo's shapes: MJX keeps rotation matrices square."""
-        blanks = self._blank(self.fields)
-        arrays = vars(data._impl) | vars(data)
-        return {name: arrays[name].reshape(blank.shape) for name, blank in blanks.items()}
+        return state, read_fields(self, data)
 
     @contextlib.contextmanager
     def _mended(self) -> Iterator[None]:

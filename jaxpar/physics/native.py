@@ -37,7 +37,7 @@ class NativePhysics(Physics):
     def _call(
         self, run: Callable[[Batch], None], state: PhysicsState, names: Sequence[str]
     ) -> tuple[Fields, jax.Array]:
-        like = (self._blank(names), np.zeros((), bool))
+        like = (self.blank(names), np.zeros((), bool))
         return host_call(functools.partial(self._simulate, run, like[0]), like, state)
 
     def _simulate(

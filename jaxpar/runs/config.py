@@ -70,7 +70,9 @@ class Config:
 
     platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", "the kind of device")
     devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
-    physics: Literal["auto", "mjx", "native"] = setting("auto", "auto is native on a CPU, else mjx")
+    physics: Literal["auto", "mjx", "warp", "native"] = setting(
+        "auto", "auto is native on a CPU, else mjx"
+    )
     workers: int = setting(1, "processes that step a Gymnasium task", at_least=1, at_most=256)
 
     overlap: bool = setting(False, "collect on half the devices while the other half learn")
