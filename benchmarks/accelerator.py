@@ -34,20 +34,10 @@ def check(small: bool) -> Report:
 
 
 def collect(num_envs: int) -> Report:
-    """The trainer's own epoch without its updates: policy, physics, resets and storage."""
-    import jaxpar
+    from benchmarks.peers.ours import collecting_plan
     from jaxpar.engine.tally import means
-    from jaxpar.runs.plan import make_plan
 
-    sizes: Report = {"num_envs": num_envs, "batch_size": num_envs, "replay_ratio": 1}
-    config = jaxpar.load_config(
-        TASK,
-        physics="mjx",
-        warmup_steps=1000 * num_envs,
-        replay={"capacity": 100 * num_envs},
-        **sizes,
-    )
-    plan = make_plan(config)
+    plan = collecting_plan(TASK, "mjx", num_envs)
     started = time.perf_counter()
     plan.trainer.start()
     compile_s, speeds = time.perf_counter() - started, []

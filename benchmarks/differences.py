@@ -32,7 +32,6 @@ def all_stock_settings(physics: Any, reference: mujoco.MjModel) -> None:
     for undo in (stock_weld, stock_fingers, stock_solver):
         undo(physics, reference)
     physics.model.opt.timestep, physics.substeps = stock.TIMESTEP, stock.SUBSTEPS
-    physics.model.opt.integrator = reference.opt.integrator
 
 
 def no_palm(physics: Any, _: mujoco.MjModel) -> None:

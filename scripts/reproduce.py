@@ -6,6 +6,7 @@ Options other than those below go to `jaxpar train`. Each run prints one line of
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,11 @@ from jaxpar.envs import TASKS
 
 
 def reproduce(
-    preset: str, seed: int, options: Sequence[str] = (), episodes: int = 200
+    preset: str,
+    seed: int,
+    options: Sequence[str] = (),
+    episodes: int = 200,
+    keep: Path | None = None,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "jaxpar", "train", preset, "--out", f"{folder}/run"]
@@ -32,6 +37,10 @@ def reproduce(
         run = jaxpar.Run(Path(out))
         metrics = run.metrics
         scores = jaxpar.evaluate(run, episodes, gymnasium=TASKS[run.config.task].reference)
+        if keep:
+            shutil.copytree(
+                run, keep, ignore=shutil.ignore_patterns("checkpoints"), dirs_exist_ok=True
+            )
         solved = next((line for line in metrics if line.get("eval/success", 0) >= 0.9), {})
         return {
             "run": " ".join([preset, "--seed", str(seed), *options]),

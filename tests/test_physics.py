@@ -8,10 +8,10 @@ import mujoco
 import numpy as np
 import pytest
 
-from jaxpar import JaxparError
+from jaxpar import JaxparError, train
 from jaxpar.physics import Backend
 from jaxpar.physics.base import DATA
-from tests.helpers import WARP
+from tests.helpers import WARP, small_config
 from tests.probes import SLIDER_XML
 
 ARM_XML = """
@@ -127,8 +127,22 @@ def test_a_warp_buffer_that_is_too_small_is_an_error(size):
           </worldbody></mujoco>""")
         physics = Backend("warp").load(model, 2)
         states = jax.vmap(physics.default_state)(np.stack([KEY] * 50))
-        return jax.block_until_ready(jax.jit(jax.vmap(physics.step))(states))
+        return physics, jax.jit(jax.vmap(physics.step))(states)[2]
 
-    assert not step("")[2].any()
-    with pytest.raises(Exception, match="Warp's buffers overflowed"):
-        step(size)
+    physics, failed = step("")
+    physics.raise_faults()
+    assert not failed.any()
+    physics, failed = step(size)
+    assert failed.any()
+    with pytest.raises(JaxparError, match="Warp's buffers overflowed"):
+        physics.raise_faults()
+
+
+@pytest.mark.warp
+def test_an_overflow_stops_a_run_on_two_devices(tmp_path, monkeypatch):
+    cramped = SLIDER_XML.replace("<option", '<size njmax="1"/><option').replace(
+        "<actuator>", '<equality><joint joint1="x"/><joint joint1="x"/></equality><actuator>'
+    )
+    monkeypatch.setattr("tests.probes.SLIDER_XML", cramped)
+    with pytest.raises(JaxparError, match="Warp's buffers overflowed"):
+        train(small_config("slider", physics="warp", devices=2), tmp_path / "run")

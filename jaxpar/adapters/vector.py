@@ -80,6 +80,7 @@ class JaxparVectorEnv(VectorEnv):
             self._observation(results[0]),
             jax.tree.map(np.array, results[1:]),
         )
+        self._envs.raise_faults()
         done = terminated | truncated
         if not self._same_step:
             return obs, reward, terminated, truncated, _masked(info, stepped)

@@ -36,6 +36,10 @@ class VmappedEnv:
 
         return jax.vmap(reset_one)(keys)
 
+    def raise_faults(self) -> None:
+        if self.env.physics:
+            self.env.physics.raise_faults()
+
     def restored(self, worlds: Worlds) -> None:
         """Take note that these `[device, seed, env]` worlds have come from a checkpoint."""
 

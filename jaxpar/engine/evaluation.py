@@ -23,7 +23,7 @@ class Evaluator:
     """Plays exactly `episodes` episodes for each seed. Its arguments start with the seed axis."""
 
     def __init__(self, env: Env, devices: Sequence[Any], episodes: int):
-        envs = batch_of(env)
+        envs = self._envs = batch_of(env)
         rounds = -(-episodes // envs.max_evaluated)
         each = -(-episodes // rounds)
         each += -each % len(devices)
@@ -36,6 +36,7 @@ class Evaluator:
 
     def __call__(self, agents: Agent, params: PyTree, keys: np.ndarray) -> list[dict[str, float]]:
         tallies = [jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds]
+        self._envs.raise_faults()
         rows = jax.tree.map(lambda *rounds: np.stack(rounds, axis=1), *tallies)
         return [means(own) for own in unstack(rows)]
 

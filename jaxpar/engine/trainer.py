@@ -85,7 +85,9 @@ class Trainer:
 
     def train(self, iterations: int) -> list[Tally]:
         """Each tally has a row for each iteration."""
-        return unstack(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *self._run(iterations)))
+        epochs = self._run(iterations)
+        self.program.envs.raise_faults()
+        return unstack(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *epochs))
 
     def _run(self, iterations: int) -> list[Tally]:
         starts = range(0, iterations, MAX_ITERATIONS)

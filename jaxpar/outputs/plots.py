@@ -99,9 +99,7 @@ def _by_settings(runs: Sequence[str | Path | Run]) -> list[list[Run]]:
 
 def _label(seeds: list[Run]) -> str:
     path = seeds[0].path.resolve()
-    depth = 1
-    if path.name.startswith("seed-"):
-        depth += (path.parent / "run.json").exists() or 2 * ("=" in path.parent.name)
+    depth = 1 + path.name.startswith("seed-") * (1 + ("=" in path.parent.name))
     parts = path.parts[-depth:]
     if len(seeds) == 1:
         return "/".join(parts)

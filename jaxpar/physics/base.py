@@ -93,6 +93,9 @@ class Physics(ABC):
         # C MuJoCo's own test, which NaN fails too.
         return state, fields, failed | ~(jnp.abs(values) < mujoco.mjMAXVAL).all()
 
+    def raise_faults(self) -> None:  # noqa: B027
+        """On the host, raise for what went wrong in compiled steps and is not just a divergence."""
+
     @abstractmethod
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
         """As `step`, flagging only the failures that leave no mark on the state."""

@@ -14,6 +14,9 @@ from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
 from jaxpar.physics.mjx_data import check_fields, read_fields, variant_of, with_state
 from jaxpar.physics.mjx_import import forward, math, mjx
 
+# Float32 seldom meets a finer one, and under vmap all worlds iterate until the last has.
+FINEST_TOLERANCE = 1e-5
+
 
 class MjxPhysics(Physics):
     name = "mjx"
@@ -24,6 +27,8 @@ class MjxPhysics(Physics):
             jax.local_devices()[0],
         )  # MJX's default may be another process's.
         self._model = mjx_limits.put_model(model, device)
+        tolerance = jnp.maximum(self._model.opt.tolerance, FINEST_TOLERANCE)
+        self._model = self._model.tree_replace({"opt.tolerance": tolerance})
         self._blank_data = mjx.make_data(model, device, impl="jax")
         check_fields(self, self._blank_data)
         # XLA's scratch space for a Fetch step is about 1.4 times its Data.

@@ -1,6 +1,7 @@
 """MuJoCo Warp, through MJX. Its kernels step all worlds at once, and share one contact buffer."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,6 @@ from jaxpar.physics.mjx_data import check_fields, read_fields, variant_of, with_
 from jaxpar.physics.mjx_import import collision_driver, mjx
 
 CONTACTS_PER_PAIR, CONTACTS_PER_BODY = 8, 8
-OVERFLOWED = "Warp's buffers overflowed"
 
 
 def buffer_sizes(model: mujoco.MjModel) -> tuple[int, int]:
@@ -45,7 +45,7 @@ class WarpPhysics(Physics):
         flags = types.OverflowType
         # Reaching an iteration limit is allowed, and a bad acceleration is a divergence.
         self._overflows = int(flags.ALL & ~(flags.ITERATIONS | flags.LS_ITERATIONS | flags.BADQACC))
-        self._bad = int(flags.BADQACC)
+        self._bad, self._overflowed = int(flags.BADQACC), threading.Event()
         check_fields(self, data := self._blank_data(1))
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(data))
         self._forward, self._step = (
@@ -78,15 +78,20 @@ class WarpPhysics(Physics):
 
         states, fields, flags = jax.vmap(one)(states)
         diverged = (flags & self._bad) != 0
-        overflowed = (((flags & self._overflows) != 0) & ~diverged).any()
-        jax.lax.cond(overflowed, lambda: jax.debug.callback(self._refuse), lambda: None)
-        return states, fields, diverged
+        overflowed = ((flags & self._overflows) != 0) & ~diverged
+        # To raise on one device would leave the others waiting for it.
+        note = functools.partial(jax.debug.callback, self._overflowed.set)
+        jax.lax.cond(overflowed.any(), note, lambda: None)
+        return states, fields, diverged | overflowed
 
-    def _refuse(self) -> None:
-        raise JaxparError(
-            f"{OVERFLOWED}, with {self._contacts} contacts and {self._rows} constraint rows for "
-            'each world. Give the model more, as in <size nconmax="200" njmax="1000"/>.'
-        )
+    def raise_faults(self) -> None:
+        jax.effects_barrier()
+        if self._overflowed.is_set():
+            raise JaxparError(
+                f"Warp's buffers overflowed, with {self._contacts} contacts and {self._rows} "
+                "constraint rows for each world. Give the model more, as in "
+                '<size nconmax="200" njmax="1000"/>.'
+            )
 
 
 def _on_all_worlds(function: Callable[[PyTree], PyTree]) -> Callable[[PyTree], PyTree]:

@@ -54,8 +54,11 @@ def collect(
             min(max(most // env.horizon, 1), player.envs.max_evaluated) if player.compiled else 1
         )
     if episodes:
-        return player.episodes(episodes, min(num_envs, episodes))
-    return player.steps(-(-most // num_envs), num_envs)
+        collected = player.episodes(episodes, min(num_envs, episodes))
+    else:
+        collected = player.steps(-(-most // num_envs), num_envs)
+    player.envs.raise_faults()
+    return collected
 
 
 class _Player:

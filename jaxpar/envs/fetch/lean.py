@@ -67,7 +67,6 @@ def build(scene: Scene) -> LeanFetch:
     _strip(spec)
     stepping = _STRIKING if scene.strikes else _USUAL
     spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / stepping.substeps
-    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.iterations = spec.option.ls_iterations = stepping.iterations
     spec.equalities[0].solref = stepping.weld_solref
     # Two or three small trees gain less from islands than finding them costs.

@@ -1,0 +1,132 @@
+"""jaxpar's side of each contest, and the bare physics under it."""
+
+import copy
+import itertools
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+import jaxpar
+from benchmarks.peers.timing import NOISE, ROLLOUT, Report, Rollouts, hidden, rates, serve
+from jaxpar.engine.devices import cpu_cores, find_devices
+from jaxpar.envs.fetch import stock
+from jaxpar.physics.base import DATA, PhysicsState
+from jaxpar.physics.mjx_data import with_state
+from jaxpar.physics.mjx_import import mjx
+from jaxpar.physics.native import NativePhysics
+from jaxpar.runs.plan import Plan, make_plan
+from scripts.reproduce import reproduce
+
+
+def collecting_plan(task: str, physics: str, envs: int) -> Plan:
+    """The trainer's own epoch without its updates: policy, physics, resets and storage."""
+    find_devices()  # Before anything else uses JAX.
+    env = jaxpar.make(task, "native")
+    layers = hidden(isinstance(env, jaxpar.GoalEnv))
+    config = jaxpar.load_config(
+        jaxpar.Config(task=task, num_envs=envs, rollout_steps=ROLLOUT, batch_size=envs),
+        physics=physics,
+        replay_ratio=1 / ROLLOUT,
+        warmup_steps=2**31 - 1,
+        replay={"capacity": 2 * envs * env.horizon},
+        agent={"hidden": layers, "noise": NOISE, "noise_spread": 0, "noise_correlation": 0},
+    )
+    return make_plan(config)
+
+
+def iterations(plan: Plan, seconds: float) -> Report:
+    started = time.perf_counter()
+    plan.trainer.start()
+    compile_s = time.perf_counter() - started
+    report = rates(lambda: len(plan.trainer.train(1)) * plan.iteration_steps, seconds)
+    return report | {"first_call_s": compile_s}
+
+
+def fused(task: str, physics: str, envs: int, seconds: float) -> Report:
+    return iterations(collecting_plan(task, physics, envs), seconds)
+
+
+def vector(task: str, physics: str, envs: int, seconds: float) -> Report:
+    made = jaxpar.make_vec(task, envs, physics=physics)
+    return rates(Rollouts(made, made.single_action_space), seconds)
+
+
+def recorded(task: str, envs: int) -> tuple[NativePhysics, list[PhysicsState]]:
+    """The states that a rollout gives to the physics."""
+    made, states = jaxpar.make_vec(task, envs, physics="native"), []
+    physics = made.task.physics
+    simulate = physics._simulate
+
+    def recording(run: Any, wanted: Any, state: PhysicsState) -> Any:
+        if "qpos" in wanted:
+            states.append(jax.tree.map(np.array, state))
+        return simulate(run, wanted, state)
+
+    physics._simulate = recording
+    Rollouts(made, made.single_action_space)()
+    return physics, states
+
+
+def mjx_step(task: str, envs: int, plain: bool, seconds: float) -> Report:
+    """With `plain`, a scan of `mjx.step` on a simpler Fetch: no palm, and 4 solver iterations."""
+    physics, states = recorded(task, envs)
+    model, cycle = copy.copy(physics.model), itertools.cycle(states[5::10])
+    if plain:
+        model.geom(stock.GRIPPER).conaffinity, model.opt.iterations = 0, 4
+        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    placed, blank = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+
+    def scanned(state: PhysicsState) -> jax.Array:
+        substeps, data = physics.substeps, with_state(blank, state)
+        return jax.lax.scan(lambda d, _: (mjx.step(placed, d), None), data, length=substeps)[0].qpos
+
+    own = jaxpar.Backend("mjx").load(model, physics.substeps, physics.fields)
+    step = jax.jit(jax.vmap(scanned if plain else lambda state: own.step(state)[0].qpos))
+    return rates(lambda: len(np.asarray(step(next(cycle)))), seconds)
+
+
+def bare(task: str, envs: int, seconds: float) -> Report:
+    """Only the time inside `Batch.step`."""
+    physics, states = recorded(task, envs)
+    batch, cycle, spent = Batch(physics.model, envs, cpu_cores()), itertools.cycle(states), 0.0
+
+    def rollout() -> int:
+        nonlocal spent
+        for state in itertools.islice(cycle, ROLLOUT):
+            for name in DATA:
+                batch.bind(name)[...] = getattr(state, name)
+            started = time.perf_counter()
+            batch.step(nstep=physics.substeps)
+            spent += time.perf_counter() - started
+        return ROLLOUT * envs
+
+    return rates(rollout, seconds, clock=lambda: spent)
+
+
+def train(preset: str, physics: str, seconds: float) -> Report:
+    return iterations(make_plan(jaxpar.load_config(preset, physics=physics)), seconds)
+
+
+def solve(preset: str, seed: int, out: str, steps: int | None = None) -> Report:
+    """A whole run, kept in `out` without its checkpoints."""
+    options = ["--total-steps", str(steps)] if steps else []
+    report = reproduce(preset, seed, options, 2 if steps else 200, Path(out))
+    del report["steps_per_s"]
+    return report
+
+
+def start(preset: str, physics: str) -> Report:
+    """Seconds from the start of this process until all is compiled and training begins."""
+    with tempfile.TemporaryDirectory() as folder:
+        run = jaxpar.train(preset, folder, physics=physics, total_steps=1)
+        return {"start_s": run.metrics[0]["wall_s"]}
+
+
+if __name__ == "__main__":
+    serve(globals())
