@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -68,6 +69,24 @@ def test_someone_elses_run_executes_no_code_until_its_task_is_named(
     assert jaxpar.Run.open(run).metrics[-1]["env_steps"] == 3200
 
 
+@pytest.mark.parametrize("prefix", ["playground:", "object:", "gymnasium:"])
+def test_a_run_cannot_pass_its_code_off_as_a_librarys(prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(
+        shutil.copytree(Path(__file__).parent / "stored/format-1/ppo", tmp_path / "run")
+    )
+    Path("theirs.py").write_text("raise SystemExit")
+    edit(Path("config.toml"), '"pendulum"', f'"{prefix}/../theirs.py:Task"')
+    with pytest.raises(JaxparError, match="code that you have not run before"):
+        jaxpar.evaluate(".")
+
+
+def test_a_module_in_the_current_folder_is_found(arm, monkeypatch):
+    monkeypatch.chdir(arm)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    (arm / "task.py").rename("arm_task.py")
+    assert jaxpar.make("arm_task:Reach").horizon == 50
+
+
 def test_a_module_is_trusted_by_where_it_is_found(tmp_path, monkeypatch):
     source = "from tests.probes import Point as Task\n"
     for folder in ("ours", "theirs"):
@@ -112,6 +131,7 @@ def test_an_object_keeps_the_physics_that_it_was_built_with(tmp_path):
         ("absent.py:Reach", "there is no file"),
         ("{arm}/task.py:Raech", "Did you mean 'Reach'"),
         ("{arm}/task.py:Path", "must be a subclass of jaxpar.Env"),
+        ("{arm}/task.py", "name the task's class too"),
         ("absent:Reach", "there is no module 'absent'"),
         ("jaxpar.absent:Reach", "there is no module 'jaxpar.absent'"),
         ("jaxpar.core.env:GoalEnv", "must define judge and reset and step"),

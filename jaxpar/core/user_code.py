@@ -5,6 +5,7 @@ import importlib.util
 import os
 import runpy
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ def origin(name: str) -> str:
     source = anchored(name).rpartition(":")[0]
     if source.endswith(".py"):
         return source
-    _search_last(Path.cwd())
     package = source.partition(".")[0]
-    found = importlib.util.find_spec(package) if package.isidentifier() else None
-    if found is None:
+    found = _in_current_folder(package) or (
+        package.isidentifier() and importlib.util.find_spec(package)
+    )
+    if not found:
         raise JaxparError(f"cannot load {name}: there is no module '{package}'")
     return found.origin or os.pathsep.join(found.submodule_search_locations or ())
 
@@ -40,14 +42,23 @@ def load(name: str) -> Any:
             raise JaxparError(f"cannot load {name}: there is no file {file}")
         _search_last(file.parent)  # As a script does, it may import its neighbours.
         members = runpy.run_path(str(file))
-    elif importlib.util.find_spec(source):
-        members = vars(importlib.import_module(source))
     else:
-        raise JaxparError(f"cannot load {name}: there is no module '{source}'")
+        if _in_current_folder(source.partition(".")[0]):
+            _search_last(Path.cwd())
+        if not importlib.util.find_spec(source):
+            raise JaxparError(f"cannot load {name}: there is no module '{source}'")
+        members = vars(importlib.import_module(source))
     if member not in members:
         known = [key for key, value in members.items() if callable(value)]
         raise JaxparError(f"cannot load {name}: {unknown('name', member, known)}")
     return members[member]
+
+
+def _in_current_folder(package: str) -> ModuleSpec | None:
+    """A package that is there and nowhere on the path."""
+    if not package.isidentifier() or importlib.util.find_spec(package):
+        return None
+    return PathFinder.find_spec(package, [str(Path.cwd())])
 
 
 def _search_last(folder: Path) -> None:

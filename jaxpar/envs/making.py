@@ -59,6 +59,8 @@ def check_physics(env: Env, wanted: str) -> None:
 def name_of(task: Task) -> str:
     """A name that `make` takes. Nothing is imported or run to check it."""
     if isinstance(task, str):
+        if task.endswith(".py"):
+            raise JaxparError(f"name the task's class too, as in {task}:Reach")
         if ":" not in task:
             look_up("task", task, TASKS)
         return user_code.anchored(task)

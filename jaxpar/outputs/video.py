@@ -58,10 +58,8 @@ def render(
     loaded, env = load_policy(run, policy), env_of(run, task, physics)
     loaded.check_fits(env)
     period = env.period or USUAL_PERIOD
-    stride, episodes = (
-        math.ceil(1 / (MAX_RATE * period)),
-        episodes or -(-USUAL_STEPS // env.horizon),
-    )
+    stride = math.ceil(1 / (MAX_RATE * period))
+    episodes = episodes or math.ceil(USUAL_STEPS / env.horizon)
     is_gif = out.suffix.lower() == ".gif"
     if is_gif and episodes * env.horizon / stride * width * height > MAX_GIF_PIXELS:
         raise JaxparError("that is too much for a GIF. Lower its size or episodes, or use .mp4.")

@@ -43,7 +43,11 @@ def load_config(source: Path | Config | Task, sizes: str = "auto", **overrides: 
 def _layers(source: Path | Config | Task) -> Layers:
     if isinstance(source, Config):
         return [(None, flatten(source))]
-    named = isinstance(source, str) and ":" in source and not source.endswith(".toml")
+    named = (
+        isinstance(source, str)
+        and not source.endswith(".toml")
+        and (":" in source or source.endswith(".py"))
+    )
     if named or not isinstance(source, str | os.PathLike):
         return [(None, {"task": name_of(cast(Task, source))})]
     return [*config_files.read_chain(config_files.locate(source))]

@@ -18,7 +18,7 @@ def task_of(run: Run, named: Task | None = None) -> str:
     """The task that the user has `named` or else, if it is safe to load, the run's own."""
     if named is not None:
         return trusted(name_of(named))
-    task = run.config.task
+    task = name_of(run.config.task)  # The very name that `make` would load.
     if (code := code_of(task)) and not _mark(code).exists():
         raise JaxparError(
             f"the task of {run.path} is code that you have not run before, in "
