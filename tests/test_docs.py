@@ -52,10 +52,11 @@ def reader(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if blocks(page)])
 def test_the_examples_of_a_page_run(page, reader):
-    if page == "runs":
-        jaxpar.train("fetch-pick-and-place", "RUN")
+    run = ROOT / "tests/stored/format-1/alone"
+    if page == "runs":  # It needs one with a preset's sizes.
+        run = jaxpar.train("fetch-pick-and-place", "RUN").path
     for name in ("runs/pick", *["runs/push"] * (page != "README")):
-        shutil.copytree(ROOT / "tests/stored/format-1/alone", name)
+        shutil.copytree(run, name)
     for language, text in blocks(page):
         if language == "toml":
             Path("push.toml").write_text(text)
