@@ -34,8 +34,7 @@ def measure(entry: Entry, folder: Path, caches: Path) -> Report:
         if entry.cache
         else tempfile.mkdtemp(dir=caches)
     }
-    if entry.function != "baselines.her":  # Idle BLAS threads spin, on cores that the envs need.
-        env["OPENBLAS_NUM_THREADS"] = "1"
+    env["OPENBLAS_NUM_THREADS"] = "1"  # Idle threads spin, on cores that the envs need.
     if entry.ranks:
         command = [
             python.with_name("mpirun"),

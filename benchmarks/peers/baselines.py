@@ -4,6 +4,7 @@ import functools
 import importlib
 
 import numpy as np
+import torch
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
@@ -25,8 +26,8 @@ def her(
     made = (SubprocVecEnv if processes else DummyVecEnv)(
         [functools.partial(make_env, task, lean)] * envs
     )
-    if library == "stable_baselines3":
-        importlib.import_module("torch").set_num_threads(1 if processes else 2)
+    if processes or library == "sbx":  # There more threads would only spin.
+        torch.set_num_threads(1)
     # As few calls to the learner as keep the replay ratio exact.
     steps = 64
     model = importlib.import_module(library).TD3(

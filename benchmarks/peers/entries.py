@@ -86,7 +86,9 @@ def _collection(task: str, quick: bool, timed: dict[str, float]) -> Iterator[Ent
 def _training(quick: bool, timed: dict[str, float]) -> Iterator[Entry]:
     cores, settings = cpu_cores(), flatten(load_config(PICK, "cpu"))
     yield Entry(HER, "jaxpar", "ours.train", {"preset": PICK, "physics": "native", **timed})
-    layouts = [(8 * cores, False, False), (4 * cores, True, False), (8 * cores, False, True)]
+    # Envs, whether each has a process, and whether the model is the lean one.
+    layouts = [(envs * cores, False, lean) for lean in (False, True) for envs in (4, 8)]
+    layouts += [(4 * cores, True, False)]
     for name, library in {"SB3": "stable_baselines3", "SBX": "sbx"}.items():
         for envs, processes, lean in layouts[:1] if quick else layouts:
             layout = {"envs": envs, "processes": processes, "lean": lean, "settings": settings}

@@ -63,8 +63,8 @@ def tables(rows: list[Report]) -> str:
                 cells += ["skipped" if "skipped" in row else "failed", "", "", "", ""]
             lines.append("| " + " | ".join(map(str, cells)) + " |")
         lines.append("")
-    lines += ["## Solving and starting", ""]
-    lines += [f"- {line(row)}" for row in rows if row["contest"] in (SOLVING, STARTING)]
+    if timed := [f"- {line(row)}" for row in rows if row["contest"] in (SOLVING, STARTING)]:
+        lines += ["## Solving and starting", "", *timed]
     if solved := [row for row in rows if "steps_to_90" in row]:
         steps, seconds = (
             statistics.median(row[key] or math.inf for row in solved)
