@@ -99,12 +99,11 @@ def values_by_step(trainer, steps):
     return agent.values(state.critics.params, inputs, np.zeros((steps, 1)))
 
 
-def on_treadmill(monkeypatch, env, name, gamma, **settings):
-    monkeypatch.setattr("tests.probes.Treadmill", lambda backend: env)
+def on_treadmill(env, name, gamma, **settings):
     agent = {"name": name, "gamma": gamma, "lr": 0.01} | ({} if name == "ppo" else {"tau": 0.3})
     if name in ("sac", "tqc"):  # Entropy would add to the values.
         agent |= {"temperature": 1e-9, "actor_every": 10**6}
-    return started("treadmill", agent=agent, **settings)
+    return started(env, agent=agent, **settings)
 
 
 class Loop(Treadmill):
@@ -122,17 +121,17 @@ WITH_CRITICS = pytest.mark.parametrize(
 
 
 @WITH_CRITICS
-def test_a_time_limit_bootstraps(name, n_step, monkeypatch):
+def test_a_time_limit_bootstraps(name, n_step):
     env = Loop(choices=name == "dqn")
-    trainer = on_treadmill(monkeypatch, env, name, 0.98, replay={"n_step": n_step})
+    trainer = on_treadmill(env, name, 0.98, replay={"n_step": n_step})
     trainer.train(400)
     np.testing.assert_allclose(values_by_step(trainer, 10), -50, atol=1.5)
 
 
 @WITH_CRITICS
-def test_a_termination_does_not_bootstrap(name, n_step, monkeypatch):
+def test_a_termination_does_not_bootstrap(name, n_step):
     env = Treadmill(ends_at=3, choices=name == "dqn")
-    trainer = on_treadmill(monkeypatch, env, name, 0.5, replay={"n_step": n_step})
+    trainer = on_treadmill(env, name, 0.5, replay={"n_step": n_step})
     trainer.train(100)
     np.testing.assert_allclose(
         values_by_step(trainer, 3) - np.array([-1.75, -1.5, -1]), 0, atol=0.05

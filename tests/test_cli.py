@@ -92,7 +92,7 @@ def test_a_mistake_gets_one_line(capsys, tmp_path, monkeypatch, command, message
 
 
 def test_any_setting_is_a_flag(tmp_path, monkeypatch):
-    def plan_only(config):
+    def plan_only(config, task):
         raise jaxpar.JaxparError(configs.append(config))
 
     configs = []

@@ -196,4 +196,4 @@ def test_the_command_collects_from_a_run_or_a_function(tmp_path, capsys):
         )
         == 1
     )
-    assert "cannot load the policy no:such" in capsys.readouterr().err
+    assert "cannot load no:such: there is no module 'no'" in capsys.readouterr().err

@@ -28,7 +28,7 @@ def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     name, task, tmp_path, monkeypatch
 ):
     plans = []
-    monkeypatch.setattr(training, "make_plan", lambda c: plans.append(make_plan(c)) or plans[-1])
+    monkeypatch.setattr(training, "make_plan", lambda *a: plans.append(make_plan(*a)) or plans[-1])
     agent = {"name": name, "lr": 0.01, **SETTINGS.get(name, {})}
     config = small_config(task, devices=2, agent=agent, total_steps=3200, eval_every=1600)
     whole = jaxpar.train(config, tmp_path / "whole")
