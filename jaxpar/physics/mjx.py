@@ -22,10 +22,8 @@ class MjxPhysics(Physics):
     name = "mjx"
 
     def _prepare(self) -> None:
-        model, device = (
-            self.model,
-            jax.local_devices()[0],
-        )  # MJX's default may be another process's.
+        model = self.model
+        device = jax.local_devices()[0]  # MJX's default may belong to another process.
         self._model = mjx_limits.put_model(model, device)
         tolerance = jnp.maximum(self._model.opt.tolerance, FINEST_TOLERANCE)
         self._model = self._model.tree_replace({"opt.tolerance": tolerance})
@@ -41,12 +39,7 @@ class MjxPhysics(Physics):
 
     def _trace_forward(self, state: PhysicsState) -> Fields:
         with self._mended():
-            return read_fields(
-                self,
-                mjx.forward(
-                    variant_of(self, self._model, state), with_state(self._blank_data, state)
-                ),
-            )
+            return read_fields(self, mjx.forward(*self._world(state)))
 
     def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
         state, fields = jax.lax.fori_loop(
@@ -60,11 +53,12 @@ class MjxPhysics(Physics):
     def _trace_substep(self, state: PhysicsState) -> tuple[PhysicsState, Fields]:
         # The full Data lives for one substep only, so XLA drops whatever nobody reads.
         with self._mended():
-            data = mjx.step(
-                variant_of(self, self._model, state), with_state(self._blank_data, state)
-            )
+            data = mjx.step(*self._world(state))
         state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
         return state, read_fields(self, data)
+
+    def _world(self, state: PhysicsState) -> tuple[mjx.Model, mjx.Data]:
+        return variant_of(self, self._model, state), with_state(self._blank_data, state)
 
     @contextlib.contextmanager
     def _mended(self) -> Iterator[None]:
