@@ -10,6 +10,7 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
+from jaxpar.envs.making import code_of
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow
 from tests.probes import SMALL, Point, Slider, Treadmill
@@ -78,6 +79,11 @@ def test_a_run_cannot_pass_its_code_off_as_a_librarys(prefix, tmp_path, monkeypa
     edit(Path("config.toml"), '"pendulum"', f'"{prefix}/../theirs.py:Task"')
     with pytest.raises(JaxparError, match="code that you have not run before"):
         jaxpar.evaluate(".")
+
+
+@pytest.mark.parametrize("module", ["playground", "object"])
+def test_a_module_that_gymnasium_would_import_is_code_whatever_its_name(module):
+    assert code_of(f"gymnasium:{module}:Walk-v0") == f"{module}:Walk-v0"
 
 
 def test_a_module_in_the_current_folder_is_found(arm, monkeypatch):

@@ -80,8 +80,10 @@ def name_of(task: Task) -> str:
 
 def code_of(name: str) -> str | None:
     """The user's code that making this task would import, as `module:name` or `file.py:name`."""
+    if name.startswith((PLAYGROUND, OBJECT)):
+        return None
     name = name.removeprefix(GYMNASIUM)
-    return name if ":" in name and not name.startswith((PLAYGROUND, OBJECT)) else None
+    return name if ":" in name else None
 
 
 def _build(name: str, backend: Backend, workers: int) -> Env:
