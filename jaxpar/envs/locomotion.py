@@ -22,11 +22,8 @@ class Runner(Env):
     period: float
 
     def __init__(self, backend: Backend, spec: mujoco.MjSpec, size: int, fields: tuple[str, ...]):
-        # MJX lacks PGS, and under vmap it pays for every line-search iteration that it is allowed.
-        # Each of those tries three points, so it needs fewer than C MuJoCo.
-        spec.option.solver = mujoco.mjtSolver.mjSOL_NEWTON
-        spec.option.iterations = 10
-        spec.option.ls_iterations = 4 if backend.name == "mjx" else 10
+        spec.option.solver = mujoco.mjtSolver.mjSOL_NEWTON  # MJX lacks PGS.
+        spec.option.iterations = spec.option.ls_iterations = 10
         # One tree has no islands to find.
         spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
         model = spec.compile()

@@ -5,6 +5,6 @@ import io
 
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
-    from mujoco.mjx._src import collision_driver, forward, math
+    from mujoco.mjx._src import collision_driver, forward, math, smooth, solver
 
-__all__ = ["collision_driver", "forward", "math", "mjx"]
+__all__ = ["collision_driver", "forward", "math", "mjx", "smooth", "solver"]

@@ -7,20 +7,21 @@ from typing import Any
 import mujoco
 
 from jaxpar.core.errors import JaxparError
+from jaxpar.physics import mjx_solver
 from jaxpar.physics.mjx_import import collision_driver, mjx
 
-# Rules of thumb: MJX tests every pair, and under vmap runs as many iterations as the worst world.
+# Rules of thumb: MJX tests every pair, and its solver runs as many iterations as the worst world.
 MANY_PAIRS, MANY_ITERATIONS = 100, 20
 SHOWN = 4  # names in one message
 
 
-def put_model(model: mujoco.MjModel, device: Any) -> Any:
+def place(model: mujoco.MjModel, device: Any) -> tuple[mjx.Model, mjx.Data]:
     reasons = list(lacking(model))
     if not reasons:
         try:
-            return mjx.put_model(model, device, impl="jax")
+            return mjx.put_model(model, device, "jax"), mjx.make_data(model, device, "jax")
         except NotImplementedError as error:
-            reasons = [f"MJX says: {error}. Take that out of the model."]
+            reasons = [f"MJX says: {str(error).rstrip('.')}. Take that out of the model."]
     raise JaxparError(
         "MJX cannot run this model, though --physics native can.\n  " + "\n  ".join(reasons)
     )
@@ -71,7 +72,7 @@ def slow(model: mujoco.MjModel) -> Iterator[str]:
     if meshes := [g for *geoms, _ in pairs for g in geoms if _kind(model, g) == "mesh"]:
         names = _some(_name(model, geom) for geom in meshes)
         yield f"MJX is slow at mesh contacts: {names}. Let capsules or boxes collide for them."
-    for option in ("iterations", "ls_iterations"):
+    for option in () if mjx_solver.suits(model) else ("iterations", "ls_iterations"):
         if (count := getattr(model.opt, option)) > MANY_ITERATIONS:
             yield f"MJX may pay for all {count} {option} in every world. Try 4 to 10."
     if _word(mujoco.mjtIntegrator, model.opt.integrator) == "rk4":

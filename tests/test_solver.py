@@ -1,0 +1,127 @@
+"""The constraint solver that MJX models get, against C MuJoCo's."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from jax.extend.core.primitives import dot_general_p
+
+from jaxpar import JaxparError
+from jaxpar.physics import Backend, linear, stragglers
+from jaxpar.physics.base import DATA
+
+# It has every kind of row: an equality, dry friction, limits, and contacts with 1, 3 and 4 axes.
+PILE_XML = """
+<mujoco>
+  <option {}/>
+  <default><geom size="0.1" condim="{}"/></default>
+  <worldbody>
+    <geom type="plane" size="1 1 1"/>
+    <body pos="0 0 0.1"><freejoint/><geom condim="3"/></body>
+    <body pos="0.2 0 0.1"><freejoint/><geom condim="4"/></body>
+    <body pos="0 0.2 0.1">
+      <joint name="a" type="slide" axis="0 1 0" frictionloss="300" range="-0.005 0.005"/>
+      <joint name="b" type="slide" frictionloss="20"/>
+      <geom/>
+    </body>
+  </worldbody>
+  <equality><joint joint1="a" joint2="b"/></equality>
+</mujoco>
+"""
+
+
+@pytest.fixture
+def as_for_a_gpu(monkeypatch):
+    """JAX keeps its traces, which would hold the forms of the other platform."""
+    monkeypatch.setattr(linear, "on_gpu", lambda: True)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+def test_accelerations_and_forces_are_c_mujocos():
+    assert_matches_c_mujoco()
+
+
+def test_they_are_in_the_forms_for_a_gpu_too(as_for_a_gpu):
+    assert "cholesky" not in assert_matches_c_mujoco()
+
+
+@pytest.mark.slow
+def test_they_are_with_a_sparse_mass_matrix_too():
+    assert_matches_c_mujoco('jacobian="sparse"')
+
+
+@pytest.mark.slow
+def test_elliptic_cones_are_left_to_mjx():
+    assert_matches_c_mujoco('cone="elliptic"', 3, ["qacc"], 5e-3)  # Its results are rougher.
+
+
+def assert_matches_c_mujoco(
+    options="", condim=1, fields=("qacc", "qfrc_constraint"), tolerance=1e-4
+):
+    """Gives the program, as text."""
+    model = mujoco.MjModel.from_xml_string(PILE_XML.format(options, condim))
+    rng = np.random.default_rng(0)
+    physics, datas = Backend("mjx").load(model, 1, fields), []
+    for _ in range(512):
+        datas.append(data := mujoco.MjData(model))
+        data.qpos += rng.normal(0, 0.01, model.nq)
+        data.qvel, data.qacc_warmstart = rng.normal(size=(2, model.nv)) * [[0.3], [30]]
+    states = physics.default_state(None)._replace(
+        **{name: jnp.array([getattr(data, name) for data in datas]) for name in DATA}
+    )
+    lowered = jax.jit(jax.vmap(physics.forward)).lower(states)
+    found = lowered.compile()(states)
+    for data in datas:
+        mujoco.mj_forward(model, data)
+    assert max(data.solver_niter.max() for data in datas) > 3
+    for name in fields:
+        expected = np.stack([getattr(data, name) for data in datas])
+        errors = np.linalg.norm(found[name] - expected, axis=1)
+        assert (errors < tolerance * np.linalg.norm(expected, axis=1)).all(), name
+    return lowered.as_text(debug_info=True)
+
+
+def test_a_cone_that_mjx_lacks_is_named():
+    model = mujoco.MjModel.from_xml_string(PILE_XML.format('cone="elliptic"', 1))
+    with pytest.raises(JaxparError, match=r"condim=1 with ConeType\.ELLIPTIC"):
+        Backend("mjx").load(model, 1)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (100,), (5, 7)])
+def test_each_world_leaves_the_queue_when_it_is_done_or_at_the_limit(shape):
+    def count_up(given, count):
+        return count + given["stride"], count + given["stride"] < given["end"]
+
+    def run(end):
+        return stragglers.repeat(count_up, {"end": end, "stride": jnp.array(2)}, jnp.array(0), 5)
+
+    for _ in shape:
+        run = jax.vmap(run)
+    ends = 2 * np.random.default_rng(0).integers(1, 9, shape)
+    np.testing.assert_array_equal(jax.jit(run)(ends), np.minimum(ends, 10))
+
+
+@pytest.mark.parametrize("size", [1, 2, 15])
+def test_elimination_solves_a_badly_scaled_system(size):
+    rng = np.random.default_rng(size)
+    rows = rng.normal(size=(2 * size, size)) * np.logspace(-2, 2, size)
+    matrix, vector = rows.T @ rows, rng.normal(size=size)
+    found = jax.jit(linear.eliminate)(matrix, vector)
+    np.testing.assert_allclose(found, np.linalg.solve(matrix, vector), rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "spec", ["i,i->", "ij,jk->ik", "ji,kj->ik", "bij,jbk->bik", "im,mk->ik", "ij,ij->", "in,n->i"]
+)
+def test_a_short_product_is_the_matrix_product(spec, monkeypatch):
+    sizes, rng = {"b": 2, "i": 3, "j": 4, "k": 2, "m": 6, "n": 9}, np.random.default_rng(0)
+    a, b = (rng.normal(size=[sizes[x] for x in side]) for side in spec.split("->")[0].split(","))
+    product = functools.partial(linear.short_product, dot_general_p.bind)
+    monkeypatch.setattr(dot_general_p, "bind", product)
+    with jax.disable_jit():
+        np.testing.assert_allclose(jnp.einsum(spec, a, b), np.einsum(spec, a, b), atol=1e-5)
