@@ -19,8 +19,10 @@ def stock_weld(physics: Any, reference: mujoco.MjModel) -> None:
 
 
 def stock_fingers(physics: Any, reference: mujoco.MjModel) -> None:
-    finger, theirs = physics.model.geom(lean.FINGERS[1]), reference.geom(lean.FINGERS[1])
-    finger.solref, finger.solimp = theirs.solref, theirs.solimp
+    for name in lean.FINGERS:
+        if mujoco.mj_name2id(physics.model, mujoco.mjtObj.mjOBJ_GEOM, name) >= 0:
+            finger, theirs = physics.model.geom(name), reference.geom(name)
+            finger.solref, finger.solimp = theirs.solref, theirs.solimp
 
 
 def stock_solver(physics: Any, reference: mujoco.MjModel) -> None:

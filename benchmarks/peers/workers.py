@@ -29,6 +29,8 @@ def make_env(task: str, lean: bool = False) -> gymnasium.Env:
             start.qvel,
         )
         inner._model_names = inner._utils.MujocoModelNames(inner.model)
+        # It would steer from positions that are a whole long substep old.
+        inner._step_callback = lambda: mujoco.mj_kinematics(inner.model, inner.data)
     return env
 
 

@@ -28,15 +28,17 @@ _STILL_JOINTS = (
 class Stepping(NamedTuple):
     substeps: int
     iterations: int
-    """Of the solver and of its line search. Under vmap, MJX pays for all that it is allowed."""
+    """Of the solver and of its line search."""
     weld_solref: tuple[float, float]
 
 
 # With longer substeps the weld pulls harder, and a fast finger is deep in the cube before the
 # contact is seen. These values, fitted with benchmarks/fidelity.py, give the stock behaviour back.
-_USUAL = Stepping(8, 6, (0.0216, 0.975))
+_GRASPING = Stepping(6, 6, (0.026, 0.895))
+_USUAL = Stepping(8, 6, (0.0216, 0.975))  # With fewer substeps, MJX knocks a pushed cube too far.
 _STRIKING = Stepping(10, 14, (0.0212, 0.98))  # With fewer iterations, a struck puck tumbles.
 _PUSH_SOLREF, _PUSH_FIRST_IMPEDANCE = (0.018, 2.0), 0.5
+_GRASP_SOLREF = (0.025, 1.0)
 
 # A geom touches those whose bit it has among its affinities.
 _CUBE_BIT, _FINGER_BIT, _FOOT_BIT = 1, 2, 4
@@ -65,7 +67,7 @@ def build(scene: Scene) -> LeanFetch:
     if scene.strikes:
         _replace_puck(spec, stock_model)
     _strip(spec)
-    stepping = _STRIKING if scene.strikes else _USUAL
+    stepping = _STRIKING if scene.strikes else _GRASPING if scene.can_grasp else _USUAL
     spec.option.timestep = stock.TIMESTEP * stock.SUBSTEPS / stepping.substeps
     spec.option.iterations = spec.option.ls_iterations = stepping.iterations
     spec.equalities[0].solref = stepping.weld_solref
@@ -112,6 +114,8 @@ def _simplify_contacts(spec: mujoco.MjSpec, stock_model: mujoco.MjModel, scene: 
         fingers = [finger]
     for finger in fingers:
         finger.contype, finger.conaffinity = _FINGER_BIT, _CUBE_BIT
+        if scene.can_grasp:
+            finger.solref = _GRASP_SOLREF
     robot = fingers
 
     if scene.has_cube:
