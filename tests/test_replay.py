@@ -262,6 +262,18 @@ def test_sampling_favours_steps_that_lead_up_to_a_move_among_the_goals():
     assert np.mean(batch.action[batch.action[:, 0] == 2, 2] > 2) < 0.1
 
 
+def test_moves_far_from_the_starts_can_count_for_more():
+    history = shelf_history([[0, 0.02, 0.02, 0.02, 0.02, 0.02], NUDGED, STILL, STILL, FALLEN])
+    for far_weight, expected in {1: {0: 0.5, 1: 0.5}, 4: {0: 0.2, 1: 0.8}}.items():
+        batch = draw(history, SHELF, moved_share=1.0, far_weight=far_weight)
+        assert frequencies(batch.action[:, 0]) == pytest.approx(expected, abs=0.02)
+
+
+def test_weights_that_would_overflow_the_count_of_moves_are_refused():
+    with pytest.raises(JaxparError, match="far_weight must be below"):
+        ReplayBuffer(ReplaySettings(capacity=2**28, far_weight=8), Point(), 64, 50)
+
+
 @pytest.mark.parametrize(("paths", "share"), [([STILL] * 5, 0.8), ([STILL] * 4 + [CARRIED], 0.0)])
 def test_sampling_is_uniform_when_nothing_moved_or_the_rule_is_off(paths, share):
     batch = draw(shelf_history(paths), SHELF, moved_share=share)

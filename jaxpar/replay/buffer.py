@@ -27,6 +27,9 @@ class ReplaySettings:
         at_least=0,
         at_most=1,
     )
+    far_weight: int = setting(
+        1, "moves that one counts for, if far from where episodes start", at_least=1, at_most=100
+    )
     n_step: int = setting(1, "steps of real reward in a target", at_least=1, at_most=100)
     demo_share: float = setting(0.125, "share of a batch from demonstrations", above=0, below=1)
     demo_capacity: int = setting(
@@ -63,6 +66,8 @@ class ReplayBuffer:
                 f"replay.capacity {settings.capacity:,} is too small for {num_envs:,} envs with "
                 f"{env.horizon}-step episodes. Raise it to at least {minimum:,}, or lower num_envs."
             )
+        if settings.capacity * settings.far_weight >= 2**31:  # Moves are counted in 32 bits.
+            raise JaxparError("replay.capacity times replay.far_weight must be below 2^31")
 
     @property
     def steps_until_ready(self) -> int:
@@ -81,7 +86,7 @@ class ReplayBuffer:
     def add(self, state: BufferState, rollout: Transition) -> BufferState:
         ring, moves, _ = state
         if moves and self.goal_env:
-            moves = moves.add(self.goal_env, ring, rollout)
+            moves = moves.add(self.goal_env, ring, rollout, self.settings.far_weight)
         return state._replace(ring=ring.add(rollout), moves=moves)
 
     def add_demonstrations(self, state: BufferState, steps: Transition) -> BufferState:

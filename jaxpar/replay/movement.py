@@ -4,6 +4,7 @@ An episode that leaves its object alone relabels into "do nothing and succeed", 
 training nearly all of them do. Zhao and Tresp ("Energy-Based Hindsight Experience
 Prioritization", 2018) weigh episodes by the object's energy. This rule needs no such model: it
 counts the steps on which the achieved goal moved, inside the region of the task's own goals.
+Moves far from where episodes start, such as a cube's in the air, are rare and can count for more.
 """
 
 from typing import NamedTuple
@@ -16,10 +17,12 @@ from jaxpar.core.types import ACHIEVED, DESIRED, Transition
 from jaxpar.replay.ring import Ring, Slots, Span, count_before, draw_by_weight, write
 
 MIN_MOVE = 0.01  # of the region's diagonal, in one step
+MIN_DEPARTURE = 0.03  # of that diagonal, from where episodes start
+START_EPISODES = 8  # of each env, that show where episodes start
 
 
 class Region(NamedTuple):
-    """For each env, the box around the goals that it was set and those that it started at."""
+    """For each env, a box around some goals."""
 
     low: jax.Array
     high: jax.Array
@@ -29,28 +32,47 @@ class Region(NamedTuple):
         envs, _, *shape = rollout.obs[DESIRED].shape
         return cls(jnp.full((envs, *shape), jnp.inf), jnp.full((envs, *shape), -jnp.inf))
 
-    def grow(self, rollout: Transition) -> "Region":
-        points = jnp.concatenate([rollout.obs[DESIRED], rollout.obs[ACHIEVED]], 1, jnp.float32)
-        kept = jnp.tile((rollout.step == 0) & ~rollout.diverged, 2)
-        kept = jnp.expand_dims(kept, range(2, points.ndim))
-        return Region(
-            jnp.minimum(self.low, points.min(axis=1, where=kept, initial=jnp.inf)),
-            jnp.maximum(self.high, points.max(axis=1, where=kept, initial=-jnp.inf)),
+    @classmethod
+    def around(cls, points: jax.Array, kept: jax.Array) -> "Region":
+        """Around the `[env, time]` points that `kept` marks."""
+        points, kept = jnp.float32(points), jnp.expand_dims(kept, range(2, points.ndim))
+        return cls(
+            points.min(axis=1, where=kept, initial=jnp.inf),
+            points.max(axis=1, where=kept, initial=-jnp.inf),
         )
 
+    def join(self, other: "Region") -> "Region":
+        return Region(jnp.minimum(self.low, other.low), jnp.maximum(self.high, other.high))
 
-def moved(env: GoalEnv, region: Region, steps: Transition) -> jax.Array:
-    """Which of some `[env, time]` steps moved the achieved goal where it matters."""
-    low, high = region.low.min(axis=0), region.high.max(axis=0)
+    def nearest(self, point: jax.Array) -> jax.Array:
+        """The point closest to `point` in the box around all envs' boxes."""
+        return jnp.clip(point, self.low.min(axis=0), self.high.max(axis=0))
+
+    @property
+    def diagonal(self) -> jax.Array:
+        return jnp.linalg.norm(self.high.max(axis=0) - self.low.min(axis=0))
+
+
+def count_moves(
+    env: GoalEnv, region: Region, starts: Region, far_weight: int, steps: Transition
+) -> jax.Array:
+    """What each of some `[env, time]` steps counts for: 0, 1 or `far_weight`."""
 
     def one(step: Transition) -> jax.Array:
         before, after = step.obs[ACHIEVED], step.next_obs[ACHIEVED]
-        distance = jnp.linalg.norm(jnp.float32(after) - jnp.float32(before))
+        distance, within = jnp.linalg.norm(jnp.float32(after) - before), region.nearest(after)
         # The task's own tolerance says what is in the region, and a cube on the floor is not.
-        inside = env.judge(after, jnp.clip(after, low, high).astype(after.dtype), step.info).success
-        return inside & (distance > MIN_MOVE * jnp.linalg.norm(high - low))
+        inside = env.judge(after, within.astype(after.dtype), step.info).success
+        far = jnp.linalg.norm(within - starts.nearest(within)) > MIN_DEPARTURE * region.diagonal
+        return (inside & (distance > MIN_MOVE * region.diagonal)) * jnp.where(far, far_weight, 1)
 
     return jax.vmap(jax.vmap(one))(steps)
+
+
+def _stored_starts(ring: Ring, slots: int) -> Region:
+    stored = ring.data.step[:, :slots]
+    written = jnp.arange(stored.shape[1]) < ring.size[:, None]
+    return Region.around(ring.data.obs[ACHIEVED][:, :slots], written & (stored == 0))
 
 
 class Moves(NamedTuple):
@@ -60,6 +82,7 @@ class Moves(NamedTuple):
     """
 
     region: Region
+    """Around the goals that each env was set and those that it started at."""
     before: jax.Array
     """As `[env, capacity]`: how many moves the env had made before the step in that slot."""
     total: jax.Array
@@ -68,10 +91,16 @@ class Moves(NamedTuple):
     def create(cls, ring: Ring, rollout: Transition) -> "Moves":
         return cls(Region.create(rollout), jnp.zeros_like(ring.lengths), jnp.zeros_like(ring.head))
 
-    def add(self, env: GoalEnv, ring: Ring, rollout: Transition) -> "Moves":
+    def add(self, env: GoalEnv, ring: Ring, rollout: Transition, far_weight: int) -> "Moves":
         """Count the moves of a rollout that is about to be added to `ring`."""
-        region, kept = self.region.grow(rollout), ~rollout.diverged
-        marks = kept & moved(env, region, rollout)
+        kept = ~rollout.diverged
+        starts, goals = (
+            Region.around(rollout.obs[part], kept & (rollout.step == 0))
+            for part in (ACHIEVED, DESIRED)
+        )
+        region = self.region.join(starts).join(goals)
+        starts = starts.join(_stored_starts(ring, START_EPISODES * env.horizon))
+        marks = kept * count_moves(env, region, starts, far_weight, rollout)
         counts = self.total[:, None] + count_before(marks)
         before = write(self.before, kept, ring.next_times(kept), counts)
         return Moves(region, before, self.total + marks.sum(axis=1))

@@ -101,7 +101,7 @@ def write(arrays: PyTree, where: jax.Array, time: jax.Array, new: PyTree) -> PyT
 
 
 def count_before(marks: jax.Array) -> jax.Array:
-    """At each of some `[env, time]` steps, how many earlier ones are marked."""
+    """At each of some `[env, time]` steps, the sum of the earlier marks."""
     return jnp.cumsum(marks, axis=1) - marks
 
 
