@@ -1,6 +1,7 @@
 """Chooses the command, and turns a user's mistake into a message."""
 
 import argparse
+import gc
 import importlib
 import importlib.metadata
 import os
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help(sys.stderr)
         return 2
+    gc.set_threshold(100_000)  # Tracing makes millions of objects, and few of them are garbage.
     try:
         if args.command not in COMMANDS:
             raise unknown("command", args.command, COMMANDS)

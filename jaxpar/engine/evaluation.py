@@ -34,6 +34,10 @@ class Evaluator:
 
         self._play = spread(play, devices, ("shared", "shared", "shared", "dealt"), "shared")
 
+    def lower(self, agents: Agent, params: PyTree, keys: np.ndarray) -> jax.stages.Lowered:
+        """Once this is compiled, so is the call with the same arguments."""
+        return self._play.lower(agents, params, keys, self._rounds[0])
+
     def __call__(self, agents: Agent, params: PyTree, keys: np.ndarray) -> list[dict[str, float]]:
         tallies = [jax.device_get(self._play(agents, params, keys, ids)) for ids in self._rounds]
         self._envs.raise_faults()

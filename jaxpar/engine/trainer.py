@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -59,10 +60,13 @@ class Trainer:
         """The shapes of this process's shared and local state, without making them."""
         return jax.eval_shape(self._init, self._agents, self.start_keys, self._env_ids)
 
-    def start(self) -> None:
-        """Make the first state, and compile."""
+    def start(self, with_evaluation: bool = False) -> None:
+        """Make the first state, and compile. Evaluation's program can compile meanwhile."""
         self.shared, self.local = self._init(self._agents, self.start_keys, self._env_ids)
-        self._compile()
+        with ThreadPoolExecutor(max_workers=1) as beside:
+            if with_evaluation:  # Lowered here, since only one thread may trace MJX.
+                beside.submit(self._evaluator.lower(*self._evaluated()).compile)
+            self._compile()
 
     def _compile(self) -> None:
         self._epoch(0)
@@ -100,7 +104,10 @@ class Trainer:
 
     def evaluate(self) -> list[dict[str, float]]:
         """Scores on the same episodes each time, so that they can be compared."""
-        return self._evaluator(self._agents, self.policy_params(), self._eval_keys)
+        return self._evaluator(*self._evaluated())
+
+    def _evaluated(self) -> tuple[Agent, PyTree, np.ndarray]:
+        return self._agents, self.policy_params(), self._eval_keys
 
     def policy_params(self) -> PyTree:
         """With the seed axis, on the host."""

@@ -94,7 +94,7 @@ class Loop:
     def _begin(self) -> None:
         self.watcher.planned(self.plan, self.run, self.env_steps)
         with self._timed("compile"):
-            interruptibly(self.trainer.start)
+            interruptibly(lambda: self.trainer.start(with_evaluation=True))
             with failing_together():
                 if any(checkpoint.arrays for checkpoint in self._start.values()):
                     self.trainer.restore(list(self._start.values()))
