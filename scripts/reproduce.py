@@ -24,12 +24,13 @@ def reproduce(
     options: Sequence[str] = (),
     episodes: int = 200,
     keep: Path | None = None,
+    cold: bool = True,
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "jaxpar", "train", preset, "--out", f"{folder}/run"]
         command += ["--seed", str(seed), *options]
-        cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
-        with subprocess.Popen(command, env=cold, stdout=subprocess.PIPE, text=True) as process:
+        env = os.environ | ({"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"} if cold else {})
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
             out = process.stdout.read().strip() if process.stdout else ""
             _, status, usage = os.wait4(process.pid, 0)
         if status:

@@ -12,7 +12,8 @@ from jaxpar.runs.loading import load_config
 
 PICK = "fetch-pick-and-place"
 COLLECTED = ("pendulum", PICK, "halfcheetah", "humanoid")
-HER, PPO, SOLVING, STARTING = "DDPG+HER training", "PPO training", "solving", "starting"
+HER, PPO = "DDPG+HER training", "PPO training"
+UNRANKED = CHECKING, SOLVING, STARTING = "checking", "solving", "starting"
 LEAN = ", lean model"
 
 
@@ -41,14 +42,19 @@ def entries(quick: bool, out: Path) -> Iterator[Entry]:
         )
     yield from _training(quick, {"seconds": 0.1 if quick else 3.0})
     yield Entry(SOLVING, "one Gymnasium env", "workers.one_env", {"task": PICK, **timed})
-    for seed in [1] if quick else range(1, 6):
-        arguments: dict[str, Any] = {"preset": PICK, "seed": seed, "steps": 6400 if quick else None}
-        arguments["out"] = str(out.absolute() / PICK / f"seed-{seed}")
-        yield Entry(SOLVING, "jaxpar", "ours.solve", arguments)
+    yield from solving(1 if quick else 5, {"total_steps": 6400} if quick else {}, out)
     for physics in ["native"] if quick else ["native", "mjx"]:
         for cache in ("cold", "cached"):
-            arguments = {"preset": PICK, "physics": physics}
+            arguments = {"preset": PICK, "settings": {"physics": physics}}
             yield Entry(STARTING, f"{physics}, {cache}", "ours.start", arguments, cache=physics)
+
+
+def solving(seeds: int, shortened: dict[str, Any], out: Path, cache: str = "") -> Iterator[Entry]:
+    """The preset for each seed, with any settings that shorten it."""
+    for seed in range(1, seeds + 1):
+        run = {"preset": PICK, "seed": seed, "out": str(out.absolute() / PICK / f"seed-{seed}")}
+        run |= {"episodes": 2 if shortened else 200, "settings": shortened}
+        yield Entry(SOLVING, "jaxpar", "ours.solve", run, cache=cache)
 
 
 def _collection(task: str, quick: bool, timed: dict[str, float]) -> Iterator[Entry]:
@@ -69,7 +75,7 @@ def _collection(task: str, quick: bool, timed: dict[str, float]) -> Iterator[Ent
         for envs in sweep(cores, 8 * cores):
             apart = {**model, "envs": envs, "processes": True}
             yield Entry(contest, "Gymnasium subprocess" + label, "workers.vector", apart)
-    for envs in sweep(64, 256) if is_mujoco else sweep(256, 4096):
+    for envs in sweep(64, 256) if is_mujoco else sweep(256, 1024, 4096):
         pool = {"reference": TASKS[task].reference, "envs": envs, "threads": cores, **timed}
         yield Entry(contest, "EnvPool", "pool.pool", pool, "envpool")
         ours = {**given, "envs": envs}

@@ -13,6 +13,7 @@ import numpy as np
 from mujoco.batch import Batch
 
 import jaxpar
+from benchmarks import fidelity
 from benchmarks.peers.timing import NOISE, ROLLOUT, Report, Rollouts, hidden, rates, serve
 from jaxpar.engine.devices import cpu_cores, find_devices
 from jaxpar.envs.fetch import stock
@@ -22,6 +23,8 @@ from jaxpar.physics.mjx_import import mjx
 from jaxpar.physics.native import NativePhysics
 from jaxpar.runs.plan import Plan, make_plan
 from scripts.reproduce import reproduce
+
+PLAIN_SUBSTEPS = 8
 
 
 def collecting_plan(task: str, physics: str, envs: int) -> Plan:
@@ -40,16 +43,33 @@ def collecting_plan(task: str, physics: str, envs: int) -> Plan:
     return make_plan(config)
 
 
-def iterations(plan: Plan, seconds: float) -> Report:
+def first_call(plan: Plan) -> float:
     started = time.perf_counter()
     plan.trainer.start()
-    compile_s = time.perf_counter() - started
+    return time.perf_counter() - started
+
+
+def iterations(plan: Plan, seconds: float) -> Report:
+    compile_s = first_call(plan)
     report = rates(lambda: len(plan.trainer.train(1)) * plan.iteration_steps, seconds)
     return report | {"first_call_s": compile_s}
 
 
 def fused(task: str, physics: str, envs: int, seconds: float) -> Report:
     return iterations(collecting_plan(task, physics, envs), seconds)
+
+
+def compile_fused(task: str, physics: str, envs: int, seconds: float) -> Report:
+    """Only the first call of `fused`."""
+    return {"first_call_s": first_call(collecting_plan(task, physics, envs))}
+
+
+def parity(task: str, episodes: int) -> Report:
+    """MJX against C MuJoCo, under the same controllers."""
+    sides = [fidelity.Episodes(jaxpar.make(task, name), episodes) for name in ("mjx", "native")]
+    measures = fidelity.compare(task, *sides)
+    faults = fidelity.faults(measures)
+    return measures | ({"error": f"they differ in {faults}"} if faults else {})
 
 
 def vector(task: str, physics: str, envs: int, seconds: float) -> Report:
@@ -74,16 +94,17 @@ def recorded(task: str, envs: int) -> tuple[NativePhysics, list[PhysicsState]]:
 
 
 def mjx_step(task: str, envs: int, plain: bool, seconds: float) -> Report:
-    """With `plain`, a scan of `mjx.step` on a simpler Fetch: no palm, and 4 solver iterations."""
+    """With `plain`, a scan of `mjx.step` on a simpler Fetch with no palm, in `PLAIN_SUBSTEPS`."""
     physics, states = recorded(task, envs)
     model, cycle = copy.copy(physics.model), itertools.cycle(states[5::10])
     if plain:
         model.geom(stock.GRIPPER).conaffinity, model.opt.iterations = 0, 4
         model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        model.opt.timestep *= physics.substeps / PLAIN_SUBSTEPS
     placed, blank = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
 
     def scanned(state: PhysicsState) -> jax.Array:
-        substeps, data = physics.substeps, with_state(blank, state)
+        substeps, data = PLAIN_SUBSTEPS, with_state(blank, state)
         return jax.lax.scan(lambda d, _: (mjx.step(placed, d), None), data, length=substeps)[0].qpos
 
     own = jaxpar.Backend("mjx").load(model, physics.substeps, physics.fields)
@@ -113,18 +134,19 @@ def train(preset: str, physics: str, seconds: float) -> Report:
     return iterations(make_plan(jaxpar.load_config(preset, physics=physics)), seconds)
 
 
-def solve(preset: str, seed: int, out: str, steps: int | None = None) -> Report:
-    """A whole run, kept in `out` without its checkpoints."""
-    options = ["--total-steps", str(steps)] if steps else []
-    report = reproduce(preset, seed, options, 2 if steps else 200, Path(out))
+def solve(preset: str, seed: int, out: str, episodes: int, settings: Report) -> Report:
+    """A whole run with this process's cache, kept in `out` without its checkpoints."""
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    report = reproduce(preset, seed, options, episodes, Path(out), cold=False)
     del report["steps_per_s"]
     return report
 
 
-def start(preset: str, physics: str) -> Report:
+def start(preset: str, settings: Report) -> Report:
     """Seconds from the start of this process until all is compiled and training begins."""
     with tempfile.TemporaryDirectory() as folder:
-        run = jaxpar.train(preset, folder, physics=physics, total_steps=1)
+        briefly: Report = settings | {"total_steps": 1}
+        run = jaxpar.train(preset, folder, **briefly)
         return {"start_s": run.metrics[0]["wall_s"]}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from benchmarks.peers.entries import HER, SOLVING, STARTING
+from benchmarks.peers.entries import HER, UNRANKED
 from benchmarks.peers.timing import Report
 
 
@@ -27,7 +27,7 @@ def best(rows: list[Report]) -> dict[str, list[Report]]:
     """For each contest of speed, each contestant with its best settings, the fastest first."""
     found: defaultdict[str, dict[str, Report]] = defaultdict(dict)
     for row in sorted(rows, key=speed, reverse=True):
-        if row["contest"] not in (SOLVING, STARTING):
+        if row["contest"] not in UNRANKED:
             found[row["contest"]].setdefault(row["contestant"], row)
     return {
         row["contest"]: list(found[row["contest"]].values())
@@ -63,8 +63,8 @@ def tables(rows: list[Report]) -> str:
                 cells += ["skipped" if "skipped" in row else "failed", "", "", "", ""]
             lines.append("| " + " | ".join(map(str, cells)) + " |")
         lines.append("")
-    if timed := [f"- {line(row)}" for row in rows if row["contest"] in (SOLVING, STARTING)]:
-        lines += ["## Solving and starting", "", *timed]
+    if timed := [f"- {line(row)}" for row in rows if row["contest"] in UNRANKED]:
+        lines += ["## Other measures", "", *timed]
     if solved := [row for row in rows if "steps_to_90" in row]:
         steps, seconds = (
             statistics.median(row[key] or math.inf for row in solved)
