@@ -53,10 +53,14 @@ def main() -> int:
     timed = [*runs, *collecting(args.small)]
     cold = [
         Entry(CHECKING, "mjx against native", "ours.parity", parity, cache=CACHE),
-        Entry(STARTING, "training, cold", "ours.start", start, cache=CACHE),
+        Entry(STARTING, "training, cold, all at once", "ours.start", start, cache=CACHE),
     ] + [
         Entry(
-            STARTING, f"{each.contestant}, cold", "ours.compile_fused", each.arguments, cache=CACHE
+            STARTING,
+            f"{each.contestant}, cold, all at once",
+            "ours.compile_fused",
+            each.arguments,
+            cache=CACHE,
         )
         for each in timed
         if each.function == "ours.fused"

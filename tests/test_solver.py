@@ -10,7 +10,7 @@ import pytest
 from jax.extend.core.primitives import dot_general_p
 
 from jaxpar import JaxparError
-from jaxpar.physics import Backend, linear, stragglers
+from jaxpar.physics import Backend, linear, newton, stragglers
 from jaxpar.physics.base import DATA
 
 # It has every kind of row: an equality, dry friction, limits, and contacts with 1, 3 and 4 axes.
@@ -84,6 +84,36 @@ def assert_matches_c_mujoco(
         errors = np.linalg.norm(found[name] - expected, axis=1)
         assert (errors < tolerance * np.linalg.norm(expected, axis=1)).all(), name
     return lowered.as_text(debug_info=True)
+
+
+def test_a_finger_that_is_servoed_onto_its_limit_stays_finite():
+    model = mujoco.MjModel.from_xml_string("""
+      <mujoco><worldbody><body>
+        <joint name="x" type="slide" axis="1 0 0" range="0 0.04" damping="1"/>
+        <geom size="0.01" mass="0.1"/>
+      </body></worldbody><actuator><position joint="x" kp="100"/></actuator></mujoco>""")
+    physics = Backend("mjx").load(model, 3000)
+    step = jax.vmap(lambda qpos: physics.step(physics.default_state(None)._replace(qpos=qpos)))
+    after, _, diverged = jax.jit(step)(np.linspace([0.005], [0.04], 8))
+    assert not diverged.any()
+    np.testing.assert_allclose(after.qpos, 0, atol=1e-6)
+
+
+def two_stops(force):
+    """The accelerations of two unit masses, each with a stop of its own behind it."""
+    eye, target, stiffness = jnp.eye(2), jnp.array([1e-6, -1]), jnp.array([9999.0, 19.0])
+    problem = newton.Problem(eye, force, eye, target, stiffness, jnp.zeros(0), jnp.array(2e-5), 0)
+    return newton.minimise(10, problem, jnp.array([0, 0.297]))
+
+
+def test_a_stiff_row_that_is_about_to_let_go_does_not_end_the_solve():
+    np.testing.assert_allclose(two_stops(jnp.full(2, 0.3)), 0.3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_the_solution_has_derivatives(jacobian):
+    found = jacobian(two_stops)(jnp.array([1.0, -50.0]))
+    np.testing.assert_allclose(found, np.diag([1, 1 / 20]), rtol=1e-5)
 
 
 def test_a_cone_that_mjx_lacks_is_named():

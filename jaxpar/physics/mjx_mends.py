@@ -41,7 +41,7 @@ def mended(model: mujoco.MjModel) -> Iterator[None]:
         mock.patch.object(forward, "fwd_velocity", with_weld_term),
         mock.patch.object(math, "quat_mul", unfused_quat_mul),
         mock.patch.object(solver, "solve", solve),
-        _fusable() if linear.on_gpu() else contextlib.nullcontext(),
+        _fusable(model.nv) if linear.on_gpu() else contextlib.nullcontext(),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", category=FutureWarning, module="mujoco.mjx")
@@ -49,14 +49,15 @@ def mended(model: mujoco.MjModel) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _fusable() -> Iterator[None]:
+def _fusable(dofs: int) -> Iterator[None]:
     def solve_m(model: mjx.Model, data: mjx.Data, force: jax.Array) -> jax.Array:
         return linear.solve_definite(mjx.full_m(model, data), force)
 
+    eliminates = dofs <= linear.MOST_ELIMINATED
     product = functools.partial(linear.short_product, dot_general_p.bind)
     with (
         mock.patch.object(dot_general_p, "bind", product),
         mock.patch.object(jnp, "cross", linear.cross),
-        mock.patch.object(smooth, "solve_m", solve_m),
+        mock.patch.object(smooth, "solve_m", solve_m if eliminates else smooth.solve_m),
     ):
         yield

@@ -33,11 +33,11 @@ def solve(model: mjx.Model, data: mjx.Data) -> mjx.Data:
         tolerance=model.opt.tolerance * jnp.trace(mass),
         equalities=int(rows.ne),
     )
-    acceleration, pull = newton.minimise(problem, data.qacc_warmstart, model.opt.iterations)
+    acceleration = newton.minimise(int(model.opt.iterations), problem, data.qacc_warmstart)
     return data.tree_replace(
         {
             "qacc": acceleration,
             "qfrc_constraint": mass @ acceleration - data.qfrc_smooth,
-            "_impl.efc_force": problem.force(pull),
+            "_impl.efc_force": problem.force(problem.pull(acceleration)),
         }
     )

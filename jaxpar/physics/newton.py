@@ -5,6 +5,7 @@ analytically-invertible dynamics with contacts and constraints", 2014). A Newton
 on its piece has therefore landed on the minimum, and no further iteration has to confirm it.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -28,7 +29,7 @@ class Problem:
     friction: jax.Array
     """The most force of each row of dry friction."""
     tolerance: jax.Array
-    """A step that lowers the cost by less is the last."""
+    """A step from where the cost's gradient is shorter is the last."""
     equalities: int = struct.field(pytree_node=False)
 
     @property
@@ -39,6 +40,10 @@ class Problem:
             jnp.pad(-self.friction, before_and_after, constant_values=(-jnp.inf, 0)),
             jnp.pad(self.friction, before_and_after, constant_values=jnp.inf),
         )
+
+    def pull(self, acceleration: jax.Array) -> jax.Array:
+        """Each row's force, were it not bounded."""
+        return self.stiffness * (self.target - self.jacobian @ acceleration)
 
     def force(self, pull: jax.Array) -> jax.Array:
         return jnp.clip(pull, *self.bounds)
@@ -53,30 +58,43 @@ class Problem:
         least, most = ((pull - bound) / slackening for bound in self.bounds)
         return jnp.append(least[self.equalities :], most[self.equalities :][: len(self.friction)])
 
+    def downhill(self, acceleration: jax.Array, pull: jax.Array) -> jax.Array:
+        """The force that is out of balance: minus the cost's gradient."""
+        return self.force(pull) @ self.jacobian + self.smooth_force - self.mass @ acceleration
+
+    def hessian(self, pull: jax.Array) -> jax.Array:
+        weights = jnp.where(self.piece(pull) == 0, self.stiffness, 0.0)
+        return self.mass + (self.jacobian.T * weights) @ self.jacobian
+
 
 class Guess(NamedTuple):
     acceleration: jax.Array
     pull: jax.Array
-    """Each row's force, were it not bounded."""
 
 
-def minimise(problem: Problem, start: jax.Array, iterations: int) -> Guess:
-    pull = problem.stiffness * (problem.target - problem.jacobian @ start)
-    return repeat(_improve, problem, Guess(start, pull), iterations)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def minimise(iterations: int, problem: Problem, start: jax.Array) -> jax.Array:
+    return repeat(_improve, problem, Guess(start, problem.pull(start)), iterations).acceleration
+
+
+@minimise.defjvp
+def _keep_in_balance(iterations: int, primals: tuple, tangents: tuple) -> tuple[jax.Array, ...]:
+    """The minimum's derivative, by the implicit function theorem."""
+    problem, found = primals[0], minimise(iterations, *primals)
+    _, unbalanced = jax.jvp(lambda p: p.downhill(found, p.pull(found)), primals[:1], tangents[:1])
+    return found, solve_definite(problem.hessian(problem.pull(found)), unbalanced)
 
 
 @jax.jit
 def _improve(problem: Problem, guess: Guess) -> tuple[Guess, jax.Array]:
     """One Newton step of the best length, and whether another is needed."""
-    (acceleration, pull), jacobian = guess, problem.jacobian
-    piece = problem.piece(pull)
-    excess = problem.mass @ acceleration - problem.smooth_force
-    downhill = problem.force(pull) @ jacobian - excess
-    weighted = jacobian.T * jnp.where(piece == 0, problem.stiffness, 0.0)
-    step = solve_definite(problem.mass + _gram(weighted, jacobian), downhill)
-    along = jacobian @ step
+    acceleration, pull = guess
+    downhill = problem.downhill(acceleration, pull)
+    step = solve_definite(problem.hessian(pull), downhill)
+    along = problem.jacobian @ step
     slackening = problem.stiffness * along
-    inertia, smooth_slope = step @ problem.mass @ step, step @ excess
+    inertia = step @ problem.mass @ step
+    smooth_slope = step @ (problem.mass @ acceleration - problem.smooth_force)
 
     def slope(length: jax.Array) -> jax.Array:
         force = problem.force(pull - length * slackening)
@@ -92,10 +110,8 @@ def _improve(problem: Problem, guess: Guess) -> tuple[Guess, jax.Array]:
     curvature = inertia + jnp.sum(along * slackening, where=between_bounds)
     best = jnp.clip(between - slope(between) / curvature, short, long)
 
-    leaves_piece = (problem.piece(pull - slackening) != piece).any()
-    length = jnp.where(leaves_piece, best, 1.0)
+    leaves_piece = (problem.piece(pull - slackening) != problem.piece(pull)).any()
+    # The curvature underflows when a joint has all but come to rest on its limit.
+    length = jnp.where(leaves_piece & (curvature > 0), best, 1.0)
     improved = Guess(acceleration + length * step, pull - length * slackening)
-    return improved, leaves_piece & (step @ downhill / 2 > problem.tolerance)
-
-
-_gram = jnp.matmul
+    return improved, leaves_piece & (jnp.linalg.norm(downhill) > problem.tolerance)
