@@ -28,7 +28,7 @@ LAYOUTS: dict[str, tuple[int, str, dict[str, Any]]] = {
     "learning, 1 core": (1, "learn", {"devices": 1}),
     f"{SEEDS} seeds, 2 devices": (2, "all", {"devices": 2, "seeds": SEEDS}),
 }
-ITERATIONS = 8
+ITERATIONS = 16
 
 
 def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
@@ -43,6 +43,7 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
     config = jaxpar.load_config("fetch-pick-and-place", **settings)
     trainer = make_plan(config).trainer
     trainer.start()
+    trainer.train(trainer.program.sizes.warmup_iterations + 1)  # Until then it does not learn.
     count = max(1, ITERATIONS // config.seeds)
     if part == "all":
         return lambda: len(trainer.train(count)) * count

@@ -78,7 +78,9 @@ def minimise(iterations: int, problem: Problem, start: jax.Array) -> jax.Array:
 
 
 @minimise.defjvp
-def _keep_in_balance(iterations: int, primals: tuple, tangents: tuple) -> tuple[jax.Array, ...]:
+def _keep_in_balance(
+    iterations: int, primals: tuple, tangents: tuple
+) -> tuple[jax.Array, jax.Array]:
     """The minimum's derivative, by the implicit function theorem."""
     problem, found = primals[0], minimise(iterations, *primals)
     _, unbalanced = jax.jvp(lambda p: p.downhill(found, p.pull(found)), primals[:1], tangents[:1])
