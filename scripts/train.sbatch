@@ -1,9 +1,8 @@
 #!/usr/bin/env bash
 # One run over two Slurm nodes: sbatch scripts/train.sbatch runs/pick fetch-pick-and-place
 # Submitted again, or requeued after preemption, it resumes. All nodes must see the run folder.
-# JAX gives each task one GPU, so ask for as many tasks as GPUs.
 #SBATCH --nodes=2
-#SBATCH --ntasks-per-node=4
+#SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=4
 #SBATCH --time=00:30:00
 #SBATCH --signal=TERM@60

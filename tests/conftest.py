@@ -6,6 +6,7 @@ import jax
 import pytest
 from hypothesis import settings
 
+from jaxpar.engine import devices
 from jaxpar.envs import TASKS
 from tests.with_probes import PROBES
 
@@ -47,3 +48,10 @@ def released_programs():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def runs_keep_their_programs():
+    """Clearing JAX's caches after each of some hundred runs would add minutes."""
+    with devices.releasing_programs():
+        yield

@@ -48,5 +48,27 @@ class Walk(gymnasium.Env):
         return self.compute_terminated(achieved, goal, info) - 1.0 - info["cost"]
 
 
+class Prize(Walk):
+    """It pays 1 at the goal, and does not say whether another goal would have ended it."""
+
+    def __init__(self, ends):
+        self.ends = ends
+
+    @property
+    def compute_terminated(self):
+        raise AttributeError
+
+    def step(self, action):
+        self.position = self.position + 0.2 * action
+        reward = self.compute_reward(self.position, self.goal, {})
+        fell = self.position[0] < -0.9
+        return self.observe(), reward, bool(fell or (self.ends and reward)), False, {}
+
+    def compute_reward(self, achieved, goal, info):
+        return float(abs(achieved - goal)[0] < 0.1)
+
+
+gymnasium.register("Prize-v0", Prize, max_episode_steps=12, kwargs={"ends": True})
+gymnasium.register("Prizes-v0", Prize, max_episode_steps=12, kwargs={"ends": False})
 gymnasium.register("Walk-v0", Walk, max_episode_steps=12)
 gymnasium.register("Endless-v0", Walk)

@@ -151,7 +151,6 @@ class Slider(GoalEnv):
     """A cart on a rail: the smallest MuJoCo task, since MJX is slow to compile."""
 
     observation_space, action_space, horizon = goal_space(2, 1), spaces.Box(-1, 1, (1,)), 10
-    reward_range = (-1.0, 0.0)
 
     def __init__(self, backend):
         self.physics = backend.load(mujoco.MjModel.from_xml_string(SLIDER_XML), 2, ["xpos"])

@@ -22,7 +22,7 @@ from jaxpar.agents.td3 import TD3
 from jaxpar.agents.tqc import TQC
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Sample, Transition
 from jaxpar.engine.tally import means
-from tests.helpers import on_devices, shared_of, slow, started
+from tests.helpers import on_devices, shared_of, slow, small_config, started
 from tests.probes import Nested, Point, Treadmill
 
 
@@ -78,11 +78,12 @@ def test_merged_statistics_equal_numpys_on_the_joined_data(devices):
         expected = values[keep].var(axis=0)
         np.testing.assert_allclose(normalizer.variance, expected, rtol=1e-4, atol=1e-12)
         assert normalizer(values[0])[:, 2].tolist() == [0] * 40
+        assert normalizer(values[0] + 1e-3)[0, 2] == pytest.approx(0)
 
 
 @pytest.mark.parametrize("limit", [2**31, 2**32, 2**40])
 def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
-    old = Normalizer(np.uint32(divmod(limit - 2, 2**32)), jnp.zeros(1), jnp.ones(1))
+    old = Normalizer(np.uint32(divmod(limit - 2, 2**32)), jnp.zeros(1), jnp.ones(1), 0.0)
     rows = (np.full((5, 1), 1000, np.float32), np.ones(5, bool))
     new = on_devices(lambda normalizer, rows: normalizer.update(*rows), 1, old, rows)
     assert tuple(new.rows[0]) == divmod(limit + 3, 2**32)
@@ -92,15 +93,18 @@ def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
 def values_by_step(trainer, steps):
     agent, state, *_ = shared_of(trainer)
     inputs = state.adapter.inputs(np.arange(steps, dtype=np.float32)[:, None])
+    units = state.rewards.units(agent.gamma, agent.normalize_rewards)
     if isinstance(agent, PPO):
-        return agent.value(state, inputs)
+        return units.to_task(agent.value(state, inputs))
     if isinstance(agent, DQN):
-        return agent._network(state.adapter).run(state.critic.params, inputs).T
-    return agent.values(state.critics.params, inputs, np.zeros((steps, 1)))
+        return units.to_task(agent._network(state.adapter).run(state.critic.params, inputs).T)
+    return units.to_task(agent.values(state, state.critics.params, inputs, np.zeros((steps, 1))))
 
 
 def on_treadmill(env, name, gamma, **settings):
-    agent = {"name": name, "gamma": gamma, "lr": 0.01} | ({} if name == "ppo" else {"tau": 0.3})
+    # Normalised, a reward that never varies would leave nothing to learn.
+    agent = {"name": name, "gamma": gamma, "lr": 0.01, "normalize_rewards": env.ends_at < np.inf}
+    agent |= {} if name == "ppo" else {"tau": 0.3}
     if name in ("sac", "tqc"):  # Entropy would add to the values.
         agent |= {"temperature": 1e-9, "actor_every": 10**6}
     return started(env, agent=agent, **settings)
@@ -139,6 +143,7 @@ def test_a_termination_does_not_bootstrap(name, n_step):
 
 
 def one_update(agent, state, **changes):
+    state = state._replace(rewards=state.rewards._replace(range=jnp.array([-99.0, 99])))
     ones = np.ones((4, 1), np.float32)
     batch = Sample(ones, ones, ones, np.ones(4, int), ones, np.zeros(4, bool))._replace(**changes)
     result = on_devices(lambda s, b: agent.update(s, b, jax.random.key(0)), 1, state, batch)
@@ -146,7 +151,7 @@ def one_update(agent, state, **changes):
 
 
 def test_td3_takes_the_smaller_target_and_delays_its_actor():
-    agent = TD3(hidden=(), gamma=0.5)
+    agent = TD3(hidden=(), gamma=0.5, normalize_rewards=False)
     state = agent.init(jax.random.key(0), Treadmill())
 
     def constant(*values):
@@ -162,7 +167,7 @@ def test_td3_takes_the_smaller_target_and_delays_its_actor():
 
 @pytest.mark.parametrize(("shown", "pull"), [(0.5, 8 * 2 * 0.5 * 3 / 4), (-0.5, 0)])
 def test_the_actor_is_pulled_to_a_demonstration_only_if_the_critic_prefers_it(shown, pull):
-    agent = DDPG(hidden=(), cloning=8.0)
+    agent = DDPG(hidden=(), cloning=8.0, normalize_rewards=False)
     state = agent.init(jax.random.key(0), Treadmill())
     value_is_action = [{"Dense_0": {"kernel": jnp.array([[0.0], [1.0]]), "bias": jnp.zeros(1)}}]
     state = state._replace(critics=state.critics._replace(params=value_is_action))
@@ -214,10 +219,14 @@ def test_a_schedule_stops_at_its_end():
     steps = Transition(*[np.zeros((4, 10), bool)] * 8)
 
     def passes(schedule, steps):
-        return [(schedule := schedule.after(steps)).between(1.0, 0.5) for _ in range(3)]
+        return [(schedule := schedule.after(steps)).between(1.0, 0.5, 100) for _ in range(3)]
 
-    values = on_devices(passes, 2, Schedule.create(100), steps)
+    values = on_devices(passes, 2, Schedule.create(), steps)
     np.testing.assert_allclose(values, [[0.8] * 2, [0.6] * 2, [0.5] * 2])
+    length = small_config(
+        "cartpole", agent={"name": "dqn", "anneal_steps": 2**33}
+    ).agent.anneal_steps
+    assert Schedule(np.uint32([1, 0])).between(1.0, 0.0, length) == 0.5
 
 
 def test_ars_scores_whole_episodes_less_the_survival_bonus():

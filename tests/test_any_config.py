@@ -1,6 +1,7 @@
 """Any config either runs or is refused with a message."""
 
 import math
+import re
 
 import hypothesis
 import pytest
@@ -43,20 +44,26 @@ plausible = st.fixed_dictionaries(
         "replay.moved_share": st.sampled_from([0, 1]),
     }
 )
+FAIR_REFUSALS = (
+    "does not divide|is on-policy|needs discrete|must be even|is too small|gives no update"
+)
 
 
-@hypothesis.settings(max_examples=150)
-@hypothesis.given(anything)
-def test_wild_values_give_a_plan_or_a_message_that_names_them(settings):
-    try:
-        plan = make_plan(
-            jaxpar.load_config(small_config("point", agent={"name": "td3"}), **settings)
-        )
-        plan.memory.check_fits()
-    except JaxparError as error:
-        assert any(key.rpartition(".")[2].split("_")[-1] in str(error) for key in settings)
-    else:
-        assert plan.summary()["iteration"]
+def test_wild_values_give_a_plan_or_a_message_that_names_them():
+    @hypothesis.settings(max_examples=150)
+    @hypothesis.given(anything)
+    def check(settings):
+        try:
+            config = jaxpar.load_config(small_config("point", agent={"name": "td3"}), **settings)
+            (plan := make_plan(config)).memory.check_fits()
+        except JaxparError as error:
+            assert any(key.rpartition(".")[2].split("_")[-1] in str(error) for key in settings)
+        else:
+            plans.append(plan.summary())
+
+    plans = []
+    check()
+    assert len(plans) >= 5
 
 
 @pytest.mark.parametrize("examples", [3, pytest.param(25, marks=pytest.mark.slow)])
@@ -67,11 +74,17 @@ def test_plausible_values_run_or_are_refused_before_a_folder_is_made(tmp_path_fa
         out = tmp_path_factory.mktemp("any") / "run"
         try:
             run = jaxpar.train(small_config("point"), out, **settings)
-        except JaxparError:
+        except JaxparError as error:
             assert not out.exists()
+            # It must have been for one of the few reasons that these values can give.
+            assert re.search(FAIR_REFUSALS, str(error)), error
+            ran.append(False)
             return
+        ran.append(True)
         for member in run.members.values():
             assert member.metrics[-1]["env_steps"] >= settings["total_steps"]
             assert math.isfinite(member.metrics[-1]["eval/return"])
 
+    ran = []
     check()
+    assert sum(ran) >= examples // 3

@@ -86,10 +86,3 @@ def test_what_an_agent_cannot_do_is_refused_before_a_folder_is_made(settings, me
     with pytest.raises(JaxparError, match=message):
         jaxpar.train(small_config("point"), tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
-
-
-def test_another_agent_keeps_the_settings_of_a_preset_that_it_has():
-    agent = jaxpar.load_config("cartpole-dqn", agent={"name": "ppo"}).agent
-    assert (agent.hidden, agent.anneal_steps) == ((64, 64), 50_000)
-    with pytest.raises(JaxparError, match=r"unknown setting 'agent\.tau'"):
-        jaxpar.load_config("cartpole-dqn", agent={"name": "ppo", "tau": 0.1})

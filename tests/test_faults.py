@@ -45,6 +45,9 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_used(finished, run,
     shown = capsys.readouterr().err
     assert f"{damaged} is damaged" in shown
     assert "from step 320" in shown
+    kept, latest = run.path / "superseded/from-step-320", finished.policy_file("latest")
+    assert (kept / latest.name).read_bytes() == latest.read_bytes()
+    assert '"env_steps": 400' in (kept / "metrics.jsonl").read_text()
     assert outcome(run) == outcome(finished)
 
 
@@ -81,7 +84,7 @@ def test_pickled_data_is_not_loaded(run, tmp_path):
     [
         ("checkpoints", None, None, "no whole checkpoint, and has been left as it is"),
         ("config.toml", "seed = 0", "seed = 1", "seed is 1, but the run was made with 0"),
-        ("run.json", '"format": 1', '"format": 7', "has run format 7"),
+        ("run.json", '"format": 2', '"format": 7', "has run format 7"),
     ],
 )
 def test_a_run_that_cannot_resume_is_left_as_it_is(run, name, old, new, message):

@@ -77,6 +77,13 @@ def test_every_field_follows_the_reference_in_free_space(task, physics):
 def test_every_field_follows_the_reference_through_a_grasp(physics):
     ours, theirs = (side.play(pick) for side in twins("fetch-pick-and-place", physics))
     assert_fields_match(ours, theirs, lambda error: np.median(error, axis=0).max())
+    # No episode may hide behind the median. As the fingers close, a cube may turn a step early.
+    error = np.abs(ours["observation"] - theirs["observation"])
+    for name, (columns, tolerance) in CUBE_FIELDS.items():
+        if "finger" not in name:
+            turning = name in ("cube angles", "cube spin")
+            assert error[..., columns].max() < tolerance * (3 if turning else 1), name
+            assert error[:, -1, columns].max() < tolerance, name
 
 
 @each_simulator(SOLVERS)

@@ -3,13 +3,16 @@
 import multiprocessing
 
 import jax
+import minari
 import numpy as np
 import pytest
 
 import jaxpar
 from jaxpar import JaxparError
+from jaxpar.engine.tally import means
+from jaxpar.envs.reference import make_reference
 from scripts.kill_and_resume import outcome
-from tests.helpers import slow, small_config
+from tests.helpers import local_of, slow, small_config, started
 
 WALK = "gymnasium:tests.gymnasium_probes:Walk-v0"
 
@@ -27,6 +30,38 @@ def test_no_step_crosses_episodes_and_each_ending_keeps_its_kind():
 
 def test_relabelling_with_its_own_goal_gives_the_envs_reward():
     assert jaxpar.check(WALK).errors == []
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_her_infers_whether_success_ends_an_episode(ends):
+    trainer = started(WALK.replace("Walk", "Prize" if ends else "Prizes"))
+    metrics = means(*trainer.train(20))
+    draw = jax.jit(lambda state: trainer.program.replay.batches(state, jax.random.key(0), 1, 2000))
+    batch = draw(local_of(trainer).replay)
+    won, fell = batch.rewards[..., 0] == 1, batch.next_obs["achieved_goal"][..., 0] < -0.9
+    assert (won & ~fell).any() and (fell & ~won).any()
+    np.testing.assert_array_equal(
+        batch.terminated[~(won & fell)], (won & ends | fell)[~(won & fell)]
+    )
+    assert (metrics["learn/value"] <= 1) == ends
+
+
+@pytest.mark.slow
+def test_goals_that_are_dicts_are_learned_without_her(tmp_path):
+    sizes = {"total_steps": 40, "num_envs": 2, "eval_every": 40, "eval_episodes": 1}
+    assert jaxpar.train("gymnasium:FrankaKitchen-v1", tmp_path, **sizes).metrics[-1]["updates"]
+
+
+def test_a_dataset_from_minaris_own_collector_loads(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    with minari.DataCollector(make_reference("PointMaze_UMaze-v3", max_episode_steps=5)) as env:
+        env.reset(seed=0)
+        for _ in range(5):
+            env.step(np.ones(2, np.float32))
+        with pytest.warns(UserWarning):  # It names no author.
+            env.create_dataset("maze-v0")
+    steps = jaxpar.load_dataset(tmp_path / "maze-v0", jaxpar.make("gymnasium:PointMaze_UMaze-v3"))
+    assert steps.step.tolist() == [0, 1, 2, 3, 4]
 
 
 def test_a_goal_env_is_learned_with_her(tmp_path):

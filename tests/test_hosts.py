@@ -13,6 +13,7 @@ import pytest
 import jaxpar
 from jaxpar import Hosts, JaxparError
 from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.runs.memory import job_limits
 from scripts.launch_local import arguments_of_each
 from tests.helpers import config_file, running, small_config, wait_until, without_times
 
@@ -125,7 +126,8 @@ def test_slurm_is_detected_and_all_hear_of_an_occupied_folder(launch, tmp_path):
     pair, start = launch
     (tmp_path / "run").write_text("mine")
     command, (_, address, *_) = pair[0][:-6], pair[0][-6:]
-    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NTASKS": "2"}
+    slurm = {"SLURM_JOB_ID": "1", "SLURM_STEP_NODELIST": "127.0.0.1", "SLURM_NODEID": "0"}
+    slurm["SLURM_STEP_TASKS_PER_NODE"] = "2"
     slurm["JAX_COORDINATOR_PORT"] = address.split(":")[1]
     processes = [
         start(command, "--detect-cluster", env=slurm | {"SLURM_PROCID": n, "SLURM_LOCALID": n})
@@ -147,3 +149,43 @@ def test_a_wrong_place_is_refused_before_any_connection(hosts, message):
     jax.devices()
     with pytest.raises(JaxparError, match=message):
         hosts.join()
+
+
+SLURM = {"SLURM_JOB_ID": "4097", "SLURM_STEP_NODELIST": "gpu[07-09,12],big", "SLURM_PROCID": "3"}
+SLURM |= {"SLURM_STEP_TASKS_PER_NODE": "2(x4),1", "SLURM_NODEID": "1", "SLURM_LOCALID": "1"}
+MPI = {f"OMPI_COMM_WORLD_{name}": "1" for name in ("RANK", "LOCAL_RANK")}
+MPI |= {f"OMPI_COMM_WORLD_{name}": "2" for name in ("SIZE", "LOCAL_SIZE")}
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        (SLURM, ("gpu07:61441", 9, 3, [1])),
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "0,1,2,3"}, ("gpu07:61441", 9, 3, [2, 3])),
+        (SLURM | {"CUDA_VISIBLE_DEVICES": "5"}, ("gpu07:61441", 9, 3, None)),
+        (SLURM | {"SLURM_NODEID": "4", "SLURM_LOCALID": "0"}, ("gpu07:61441", 9, 3, None)),
+        (SLURM | {"JAX_LOCAL_DEVICE_IDS": "0,1"}, ("gpu07:61441", 9, 3, None)),
+        (SLURM | {"JAX_COORDINATOR_ADDRESS": "head:5"}, ("head:5", 9, 3, [1])),
+        (MPI | {"OMPI_MCA_orte_hnp_uri": "8192.0;tcp://head,other:3"}, ("head:61442", 2, 1, [1])),
+    ],
+)
+def test_a_cluster_and_jaxs_variables_give_the_place(env, expected, monkeypatch):
+    """Nothing is joined."""
+    monkeypatch.setattr("os.environ", env)
+    place = Hosts(detect_cluster=True)._place()
+    assert tuple(place.values())[:4] == expected
+    assert place["coordinator_bind_address"] == expected[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/7", "job/memory.max"), ("4:memory:/job/7", "memory/job/memory.limit_in_bytes")],
+)
+def test_the_memory_limit_of_either_kind_of_control_group_is_read(line, file, tmp_path):
+    for path, text in {
+        "proc/self/cgroup": f"1:cpu:/\n{line}",
+        f"sys/fs/cgroup/{file}": "99",
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(text + "\n")
+    assert job_limits(tmp_path) == [99]

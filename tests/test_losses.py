@@ -10,6 +10,8 @@ from scipy import stats
 
 from jaxpar.agents import losses
 from jaxpar.agents.distributions import Categorical, Gaussian
+from jaxpar.agents.normalizer import Normalizer
+from jaxpar.agents.rewards import RewardStats
 from jaxpar.core.types import Sample, Transition
 
 
@@ -19,9 +21,11 @@ def test_td_target_discounts_over_its_span_and_bootstraps_unless_terminated():
     assert losses.td_target(batch, jnp.full(3, 16.0), 0.5).tolist() == [3 + 2, 2 + 4, 2]
 
 
-def test_a_target_stays_within_the_possible_returns():
-    target = losses.clip_to_returns(jnp.array([-68.5, 5, -2.5]), jnp.array([-1.0, -0.5]), 0.75)
-    assert target.tolist() == [-4, 0, -2.5]
+@pytest.mark.parametrize(("ending", "highest"), [(0.0, -2), (0.1, 0)])
+def test_a_target_stays_within_the_possible_returns(ending, highest):
+    moments = Normalizer.create(2)._replace(mean=jnp.array([-0.7, ending]))
+    units = RewardStats(moments, jnp.array([-1.0, -0.5])).units(0.75, normalize=False)
+    assert units.clip(jnp.array([-68.5, 5, -2.5])).tolist() == [-4, highest, -2.5]
 
 
 def test_ddpgs_losses():

@@ -41,7 +41,7 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     learner = shared_of(overlapped).learner
     assert learner.critics.optimizer[0].count == plan.updates_after(4) == 30
     assert (
-        learner.adapter.public.normalizer.rows[1]
+        learner.adapter.public.normalizer.rows[1] / 2  # It also sees each step relabelled.
         == local_of(overlapped).replay.ring.size.sum()
         == 3 * 80
     )

@@ -5,15 +5,19 @@ import shutil
 import sys
 from pathlib import Path
 
+import mujoco
 import pytest
 
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.envs.making import code_of
+from jaxpar.physics.mjx.backend import MjxPhysics, StockMjxPhysics
+from jaxpar.physics.mjx.library import mjx
+from jaxpar.runs.plan import make_plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow
-from tests.probes import SMALL, Point, Slider, Treadmill
+from tests.probes import SLIDER_XML, SMALL, Point, Slider, Treadmill
 
 TINY = ["--total-steps", "1600", "--agent.hidden", "8", "--eval-episodes", "4", "--devices", "1"]
 
@@ -121,7 +125,7 @@ def test_an_object_trains_as_it_is_and_must_be_passed_again_in_another_process(
 
 def test_a_class_and_its_name_are_the_same_task(tmp_path):
     by_class = jaxpar.train(Point, tmp_path / "class", **SMALL)
-    by_name = jaxpar.train(jaxpar.Config(task="point"), tmp_path / "name", **SMALL)
+    by_name = jaxpar.train("tests.probes:Point", tmp_path / "name", **SMALL)
     assert by_class.config.task == "tests.probes:Point"
     assert outcome(by_class) == outcome(by_name)
 
@@ -185,7 +189,6 @@ PLANTED = {
         f"{OUTCOME}._replace(reward=-jnp.abs(action[0]))",
         "relabelling with the same goal gives -1",
     ),
-    "range": (OUTCOME, f"{OUTCOME}._replace(reward=action[0])", "outside reward_range"),
     "nan": (
         "physics.qvel, tip]",
         "jnp.sqrt(physics.qvel), tip]",
@@ -228,17 +231,65 @@ def test_what_mjx_lacks_ignores_or_is_slow_at_is_named(arm, tmp_path, capsys):
     assert main(["check", str(arm / "config.toml")]) == 1
     said, pair = (
         capsys.readouterr().out,
-        "no cylinder-box contact, which is needed for 'can' with 'table'",
+        "no exact cylinder-box contact, which is needed for geom 'can' with geom 'table'",
     )
     for line in (
         pair,
-        "error: MJX has no pgs solver",
-        "warning: MJX ignores noslip",
+        "error: MJX has no solver pgs",
+        "error: MJX ignores noslip",
         "all 50 iterations",
     ):
         assert line in said
     with pytest.raises(JaxparError, match=pair):
         jaxpar.train(arm / "config.toml", tmp_path / "run", physics="mjx")
+
+
+def test_on_an_accelerator_a_model_that_mjx_cannot_run_gets_native(arm, monkeypatch):
+    choose = jaxpar.Backend.choose
+    monkeypatch.setattr(jaxpar.Backend, "choose", lambda name, _, n: choose(name, "gpu", n))
+    config = jaxpar.load_config(arm / "config.toml")
+    assert make_plan(config).summary()["physics"] == "mjx"
+    edit(arm / "robot.xml", 'iterations="4"', 'noslip_iterations="3"')
+    plan = make_plan(config)
+    assert plan.config.physics == "native"
+    assert "MJX ignores noslip_iterations" in plan.summary()["physics"]
+
+
+class Sensing(Slider):
+    """Its sensor is late, which stock MJX ignores."""
+
+    def __init__(self, backend):
+        sensor = '<sensor><jointvel name="tacho" joint="x" delay="0.04" nsample="2"/></sensor>'
+        xml = SLIDER_XML.replace("<actuator>", f"{sensor}<actuator>").replace("<motor", self.motor)
+        self.physics = backend.load(mujoco.MjModel.from_xml_string(xml), 2, ["xpos", "sensordata"])
+
+    motor = "<motor"
+
+
+class Damped(Sensing):
+    motor = '<motor damping="0.001"'
+
+
+@pytest.mark.parametrize(("task", "named"), [(Sensing, "sensor 'tacho'"), (Damped, "observation")])
+def test_check_fails_if_one_step_differs_between_the_back_ends(task, named, monkeypatch):
+    monkeypatch.setattr(MjxPhysics, "_stages", StockMjxPhysics._stages)
+    errors = jaxpar.check(task).errors
+    assert any(f"same state gives {named}" in error for error in errors), errors
+    assert len(errors) == 1 or task is Damped
+
+
+def test_a_fault_of_mjx_is_not_blamed_on_the_task(monkeypatch):
+    monkeypatch.setattr(mjx, "com_pos", lambda *_: [][0])
+    (error,) = jaxpar.check(Slider).errors
+    assert "The fault is in MJX, and not in the task: IndexError" in error
+    assert "probes.py" not in error
+
+
+def test_a_model_with_no_actuators_is_explained(arm, tmp_path):
+    xml = (arm / "robot.xml").read_text()
+    (arm / "robot.xml").write_text(re.sub(r"<position joint.*/>", "", xml))
+    with pytest.raises(JaxparError, match="no actuators"):
+        jaxpar.train(arm / "config.toml", tmp_path / "run")
 
 
 def test_a_sound_task_passes_with_its_speeds_and_drift(arm, capsys):

@@ -1,5 +1,7 @@
 import functools
 import re
+import sys
+import warnings
 
 import chex
 import jax
@@ -7,10 +9,12 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from jax.extend.core.primitives import dot_general_p
 
 from jaxpar import JaxparError, train
 from jaxpar.physics import Backend
-from jaxpar.physics.base import DATA
+from jaxpar.physics.mjx.library import mjx
+from jaxpar.physics.state import REQUIRED
 from tests.helpers import WARP, small_config
 from tests.probes import SLIDER_XML
 
@@ -47,7 +51,7 @@ def stirred(physics, seed):
         getattr(data, name)[:] += rng.normal(0, 0.05, getattr(data, name).shape)
     data.qvel = rng.normal(0, 5, 2)
     state = physics.default_state(KEY)
-    return state._replace(**{name: jnp.array(getattr(data, name)) for name in DATA}), data
+    return state._replace(**{name: jnp.array(getattr(data, name)) for name in REQUIRED}), data
 
 
 @each_physics
@@ -96,17 +100,45 @@ def test_native_reaches_the_host_from_an_accelerator(monkeypatch):
     chex.assert_trees_all_equal(jax.jit(jax.vmap(lambda s: arm("native").step(s)))(batch), on_cpu)
 
 
-def test_mjx_multiplies_in_full_precision_even_in_box_collisions():
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_mjx_multiplies_in_full_precision_even_in_box_collisions(platform):
     model = mujoco.MjModel.from_xml_string("""
       <mujoco><worldbody>
         <geom type="box" size="1 1 1"/>
         <body pos="0 0 1"><freejoint/><geom type="box" size="0.1 0.1 0.1"/></body>
       </worldbody></mujoco>""")
-    physics = Backend("mjx").load(model, 1)
-    lowered = jax.jit(physics.step).lower(physics.default_state(KEY)).as_text()
+    physics = Backend("mjx", platform=platform).load(model, 1)
+    states = jax.vmap(physics.default_state)(np.stack([KEY] * 2))
+    lowered = jax.jit(jax.vmap(physics.step)).lower(states).as_text()
     products = re.findall(r"dot_general.*", lowered)
-    assert len(products) > 20
+    assert len(products) > (20 if platform == "tpu" else 0)
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+def test_tracing_a_step_changes_nothing_that_another_thread_could_see(monkeypatch):
+    def everything():
+        modules = [jnp, *(m for name, m in sys.modules.items() if name.startswith("mujoco.mjx."))]
+        return [dict(vars(each)) for each in (*modules, dot_general_p)], list(warnings.filters)
+
+    def unchanged(before, now):
+        pairs = zip(before[0], now[0], strict=True)
+        same = all(new[key] is old[key] for old, new in pairs for key in old)
+        return same and before[1] == now[1] and "bind" not in now[0][-1]
+
+    physics = Backend("mjx", platform="gpu").load(mujoco.MjModel.from_xml_string(ARM_XML), 1)
+    stage, seen = mjx.fwd_velocity, []
+    monkeypatch.setattr(mjx, "fwd_velocity", lambda *x: seen.append(everything()) or stage(*x))
+    before = everything()
+    jax.eval_shape(physics.step, physics.default_state(KEY))
+    assert [unchanged(before, during) for during in seen] == [True]
+
+
+def test_a_body_that_starts_asleep_is_refused():
+    model = mujoco.MjModel.from_xml_string("""
+      <mujoco><option><flag sleep="enable"/></option>
+        <worldbody><body sleep="init"><freejoint/><geom size="1"/></body></worldbody></mujoco>""")
+    with pytest.raises(JaxparError, match='Remove sleep="init"'):
+        Backend("native").load(model, 1)
 
 
 def test_auto_follows_the_platform():

@@ -66,7 +66,7 @@ def logged(folder, seed, successes, lr=0.001):
     """A run folder with only what a plot reads."""
     folder.mkdir()
     shutil.copy(PICK / "run.json", folder)
-    (folder / "config.toml").write_text(f'task = "fetch-push"\nseed = {seed}\nagent.lr = {lr}')
+    jaxpar.Run(folder).write_config(jaxpar.load_config("fetch-push", seed=seed, agent={"lr": lr}))
     lines = (
         {"env_steps": 10 * n, "wall_s": seed + n, "eval/success": s}
         for n, s in enumerate(successes)

@@ -11,14 +11,16 @@ import optax
 import pytest
 from jax.extend.core import jaxprs_in_params
 
+import jaxpar
 from jaxpar.agents import AGENTS
 from jaxpar.agents.ppo import Choice, Lesson
+from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.types import DESIRED, Sample
 from jaxpar.engine.program import Program
 from jaxpar.engine.seeds import seed_keys
 from jaxpar.engine.tally import means
 from jaxpar.runs.plan import make_plan
-from tests.helpers import local_of, on_devices, shared_of, small_config, started
+from tests.helpers import local_of, on_devices, shared_of, slow, small_config, started
 from tests.probes import Treadmill
 
 
@@ -36,6 +38,7 @@ def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monk
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.5, np.float32))
     agent = AGENTS[name].load()(hidden=(8,), lr=0.5)
     state = agent.init(jax.random.key(0), Treadmill(choices=name == "dqn"))
+    state = state._replace(rewards=state.rewards._replace(range=np.float32([-9, 9])))
     obs, action, next_obs = np.random.default_rng(0).normal(size=(3, 8, 1)).astype(np.float32)
     action, ones = np.int32(action[:, 0] > 0) if name == "dqn" else action, np.ones(8, np.int32)
     batch = Sample(obs, action, 1 + obs, ones, next_obs, ones == 0)
@@ -104,23 +107,48 @@ def test_devices_and_iterations_draw_with_distinct_keys(monkeypatch):
     assert len(keys) == len(set(keys)) == 6
 
 
-def test_an_update_has_one_collective_and_only_shared_state_guards_it():
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def collectives(jaxpr):
+    return sum(equation.primitive.name in ("psum", "pmax") for equation in equations(jaxpr))
+
+
+def branches_in(jaxpr):
+    return [eqn.params["branches"] for eqn in equations(jaxpr) if eqn.primitive.name == "cond"]
+
+
+def test_an_update_has_one_collective():
     trainer = trained(2, "native", "td3")
     jaxpr = jax.make_jaxpr(trainer.epoch)(trainer.shared, trainer.local, np.int32(1)).jaxpr
-
-    def equations(jaxpr):
-        for equation in jaxpr.eqns:
-            yield equation
-            for inner in jaxprs_in_params(equation.params):
-                yield from equations(inner)
-
-    def collectives(jaxpr):
-        return sum(equation.primitive.name == "psum" for equation in equations(jaxpr))
-
-    conds = [eqn.params["branches"] for eqn in equations(jaxpr) if eqn.primitive.name == "cond"]
-    counts = [[collectives(branch.jaxpr) for branch in branches] for branches in conds]
-    # Only the warm-up and the actor's delay, which both count in shared state, guard any.
+    counts = [[collectives(each.jaxpr) for each in branches] for branches in branches_in(jaxpr)]
+    # The warm-up guards an update, which has a branch with the actor's step and one without.
     assert [count for count in counts if any(count)] == [[0, 2], [1, 1]]
+
+
+@pytest.mark.parametrize("planted", [False, True])
+def test_only_shared_state_guards_a_collective(planted, monkeypatch):
+    """Under `vmap` over the devices, a `cond` stays one only if all of them must decide alike."""
+    for module in ("engine.program", "engine.batched", "agents.actor_critic"):
+        monkeypatch.setattr(f"jaxpar.{module}.in_any_seed", lambda flag: flag)
+    if planted:
+        own = lambda flag: flag & (jax.lax.axis_index(DEVICE_AXIS) == 0)  # noqa: E731
+        monkeypatch.setattr("jaxpar.agents.actor_critic.in_any_seed", own)
+    trainer = make_plan(small_config("point", devices=2, agent={"name": "td3"})).trainer
+    shared, local = trainer.state_shapes
+    shared = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), shared)
+    local = jax.tree.map(lambda x: np.zeros((2, *x.shape[2:]), x.dtype), local)
+
+    def branches(transform):
+        iterate = transform(trainer.program.iterate, in_axes=(None, 0), axis_name=DEVICE_AXIS)
+        return branches_in(jax.make_jaxpr(iterate)(shared, local).jaxpr)
+
+    guards = [any(collectives(each.jaxpr) for each in cond) for cond in branches(jax.pmap)]
+    assert (len(branches(jax.vmap)) == sum(guards) > 0) != planted
 
 
 def test_no_update_runs_before_an_episode_has_finished():
@@ -184,9 +212,12 @@ def lowered(trainer, platform):
     return exported(*trainer.state_shapes, np.int32(1)).mlir_module()
 
 
-def test_the_mjx_epoch_lowers_for_accelerators_with_no_host_callback():
-    trainer = make_plan(small_config("fetch-pick-and-place", physics="mjx", devices=2)).trainer
-    for platform in ("cuda", "tpu"):
-        text = lowered(trainer, platform)
-        assert "stablehlo.all_reduce" in text
-        assert not re.findall(r"custom_call @\S*callback|stablehlo.(?:infeed|outfeed|send)", text)
+@pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), slow("tpu", "tpu")])
+def test_the_mjx_epoch_lowers_in_an_accelerators_forms_with_no_host_callback(platform, target):
+    env = jaxpar.make("fetch-pick-and-place", jaxpar.Backend("mjx", platform=platform))
+    trainer = make_plan(jaxpar.load_config(small_config("point"), task=env, devices=2)).trainer
+    text = lowered(trainer, target)
+    assert "stablehlo.all_reduce" in text
+    assert not re.findall(r"custom_call @\S*callback|stablehlo.(?:infeed|outfeed|send)", text)
+    assert "optimization_barrier" not in text
+    assert bool(re.search("cholesky|potrf", text)) == (platform == "tpu")

@@ -110,7 +110,7 @@ def test_another_device_count_gets_the_same_envs_and_replay(half):
     four.train(2)
     jax.monitoring.unregister_event_duration_listener(listen)
     assert compilations == []
-    assert shared_of(four).learner.adapter.public.normalizer.rows[1] == HALF + 64
+    assert shared_of(four).learner.adapter.public.normalizer.rows[1] == 2 * (HALF + 64)
 
 
 def test_step_counts_stay_right_past_two_to_the_31(half, tmp_path):
@@ -124,7 +124,7 @@ def test_step_counts_stay_right_past_two_to_the_31(half, tmp_path):
     assert [line["env_steps"] for line in run.metrics[-2:]] == [2**31, 2**31 + 128]
     assert run.metrics[-1]["updates"] == (2**31 + 128 - 64) // 8
     arrays = Checkpoints(run).open(2**31 + 128).arrays
-    assert arrays["learner/adapter/public/normalizer/rows"].tolist() == [0, 2**31 + 128]
+    assert arrays["learner/adapter/public/normalizer/rows"].tolist() == [0, 2**31 - 64 + 2 * 192]
     assert arrays["learner/critics/optimizer/0/count"] == 2**31 - 1  # Adam's saturates.
 
 

@@ -41,7 +41,7 @@ def test_the_folder_records_the_run(run):
     assert np.all(np.diff([line["wall_s"] for line in run.metrics]) >= 0)
     assert (run.config.physics, run.config.devices) == ("native", 2)
     manifest = json.loads((run.path / "run.json").read_text())
-    assert (manifest["format"], manifest["hardware"]["devices"]) == (1, "2 x cpu")
+    assert (manifest["format"], manifest["hardware"]["devices"]) == (2, "2 x cpu")
     assert manifest["versions"]["numpy"] == np.__version__
 
 
@@ -104,7 +104,7 @@ def test_nothing_is_overwritten(run, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("run.json", '{"format": 2}', "run format 2.*Upgrade jaxpar"),
+        ("run.json", '{"format": 3}', "run format 3.*Upgrade jaxpar"),
         ("run.json", "{", "run.json is damaged"),
         ("run.json", None, "not a run folder"),
         ("policy-best.npz", "PK\x03\x04 cut short", "policy-best.npz is damaged"),
@@ -121,7 +121,7 @@ def test_a_broken_folder_is_explained(copy, name, content, message):
 
 def test_a_high_divergence_rate_stops_the_run(tmp_path):
     with pytest.raises(JaxparError, match=r"% of env steps diverged by step 160"):
-        jaxpar.train(small_config("faulty", devices=2), tmp_path)
+        jaxpar.train(small_config("faulty", devices=2, eval_episodes=2), tmp_path)
 
 
 def test_a_diverged_learner_stops_the_run_and_spoils_no_policy(run, tmp_path):

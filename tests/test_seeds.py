@@ -53,6 +53,7 @@ def sweep(tmp_path_factory):
     config = small_config(
         "point", devices=2, seeds=2, warmup_steps=160, sweep={"agent.lr": [1e-3, 1e-2]}
     )
+    config = jaxpar.load_config(config, agent={"actor_every": 3})
     traces, epoch = [], Program.epoch
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Program, "epoch", lambda *args: traces.append(1) or epoch(*args))
@@ -83,8 +84,9 @@ def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
     failed = contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints")
     with pytest.raises(JaxparError, match=r"agent.lr=1e\+30/seed-0: learning diverged"):
         jaxpar.resume(tmp_path, total_steps=320)
-    updates = Checkpoints(beside_nans).open(320).arrays["learner/critics/optimizer/0/count"]
-    assert updates == beside_nans.metrics[-1]["updates"] == 30
+    arrays = Checkpoints(beside_nans).open(320).arrays
+    critic, actor = (arrays[f"learner/{net}/optimizer/0/count"] for net in ("critics", "actor"))
+    assert (critic, actor) == (beside_nans.metrics[-1]["updates"], 30 // 3) == (30, 10)
     assert contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints") == failed
 
 

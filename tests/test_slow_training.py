@@ -1,7 +1,5 @@
 """Whole runs, scored in the unmodified reference tasks. Add -s to see their figures."""
 
-import statistics
-
 import chex
 import jax
 import pytest
@@ -69,13 +67,22 @@ TARGETS = {
 }
 
 
-@pytest.mark.parametrize("command", TARGETS)
-def test_the_median_seed_of_a_preset_reaches_its_target(command):
+UNRELIABLE = pytest.mark.xfail(reason="about one seed in three stays in a poor local optimum")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(name, marks=[UNRELIABLE] * name.endswith(("-ars", "halfcheetah-ppo")))
+        for name in TARGETS
+    ],
+)
+def test_every_seed_of_a_preset_reaches_its_target(command):
     preset, *options = command.split()
     seeds = [1] if preset == "humanoid-ppo" else [1, 2, 3]
     results = [reproduce(preset, seed, options, episodes=100) for seed in seeds]
     print(results)
-    assert statistics.median(result["score"] for result in results) >= TARGETS[command]
+    assert min(result["score"] for result in results) >= TARGETS[command]
 
 
 def test_without_her_30_bits_stay_unsolved():

@@ -1,17 +1,14 @@
 """The constraint solver that MJX models get, against C MuJoCo's."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from jax.extend.core.primitives import dot_general_p
 
 from jaxpar import JaxparError
-from jaxpar.physics import Backend, linear, newton, stragglers
-from jaxpar.physics.base import DATA
+from jaxpar.physics import Backend
+from jaxpar.physics.mjx import linear, newton, rewrite, stragglers
 
 # It has every kind of row: an equality, dry friction, limits, and contacts with 1, 3 and 4 axes.
 PILE_XML = """
@@ -33,21 +30,12 @@ PILE_XML = """
 """
 
 
-@pytest.fixture
-def as_for_a_gpu(monkeypatch):
-    """JAX keeps its traces, which would hold the forms of the other platform."""
-    monkeypatch.setattr(linear, "on_gpu", lambda: True)
-    jax.clear_caches()
-    yield
-    jax.clear_caches()
-
-
 def test_accelerations_and_forces_are_c_mujocos():
     assert_matches_c_mujoco()
 
 
-def test_they_are_in_the_forms_for_a_gpu_too(as_for_a_gpu):
-    assert "cholesky" not in assert_matches_c_mujoco()
+def test_they_are_in_the_forms_for_a_gpu_too():
+    assert "cholesky" not in assert_matches_c_mujoco(platform="gpu")
 
 
 @pytest.mark.slow
@@ -61,18 +49,18 @@ def test_elliptic_cones_are_left_to_mjx():
 
 
 def assert_matches_c_mujoco(
-    options="", condim=1, fields=("qacc", "qfrc_constraint"), tolerance=1e-4
+    options="", condim=1, fields=("qacc", "qfrc_constraint"), tolerance=1e-4, platform="cpu"
 ):
     """Gives the program, as text."""
     model = mujoco.MjModel.from_xml_string(PILE_XML.format(options, condim))
     rng = np.random.default_rng(0)
-    physics, datas = Backend("mjx").load(model, 1, fields), []
+    physics, datas = Backend("mjx", platform=platform).load(model, 1, fields), []
     for _ in range(512):
         datas.append(data := mujoco.MjData(model))
         data.qpos += rng.normal(0, 0.01, model.nq)
         data.qvel, data.qacc_warmstart = rng.normal(size=(2, model.nv)) * [[0.3], [30]]
     states = physics.default_state(None)._replace(
-        **{name: jnp.array([getattr(data, name) for data in datas]) for name in DATA}
+        **{name: jnp.array([getattr(data, name) for data in datas]) for name in physics.parts}
     )
     lowered = jax.jit(jax.vmap(physics.forward)).lower(states)
     found = lowered.compile()(states)
@@ -118,7 +106,7 @@ def test_the_solution_has_derivatives(jacobian):
 
 def test_a_cone_that_mjx_lacks_is_named():
     model = mujoco.MjModel.from_xml_string(PILE_XML.format('cone="elliptic"', 1))
-    with pytest.raises(JaxparError, match=r"condim=1 with ConeType\.ELLIPTIC"):
+    with pytest.raises(JaxparError, match='condim="1" with elliptic cones'):
         Backend("mjx").load(model, 1)
 
 
@@ -128,7 +116,9 @@ def test_each_world_leaves_the_queue_when_it_is_done_or_at_the_limit(shape):
         return count + given["stride"], count + given["stride"] < given["end"]
 
     def run(end):
-        return stragglers.repeat(count_up, {"end": end, "stride": jnp.array(2)}, jnp.array(0), 5)
+        return stragglers.repeat(
+            count_up, {"end": end, "stride": jnp.array(2)}, jnp.array(0), 5, "cpu"
+        )
 
     for _ in shape:
         run = jax.vmap(run)
@@ -148,10 +138,21 @@ def test_elimination_solves_a_badly_scaled_system(size):
 @pytest.mark.parametrize(
     "spec", ["i,i->", "ij,jk->ik", "ji,kj->ik", "bij,jbk->bik", "im,mk->ik", "ij,ij->", "in,n->i"]
 )
-def test_a_short_product_is_the_matrix_product(spec, monkeypatch):
+def test_a_short_product_is_the_matrix_product(spec):
     sizes, rng = {"b": 2, "i": 3, "j": 4, "k": 2, "m": 6, "n": 9}, np.random.default_rng(0)
     a, b = (rng.normal(size=[sizes[x] for x in side]) for side in spec.split("->")[0].split(","))
-    product = functools.partial(linear.short_product, dot_general_p.bind)
-    monkeypatch.setattr(dot_general_p, "bind", product)
-    with jax.disable_jit():
-        np.testing.assert_allclose(jnp.einsum(spec, a, b), np.einsum(spec, a, b), atol=1e-5)
+    product = jax.jit(rewrite.for_platform(lambda a, b: jnp.einsum(spec, a, b), "gpu"))
+    np.testing.assert_allclose(product(a, b), np.einsum(spec, a, b), atol=1e-5)
+    assert ("dot_general" in product.lower(a, b).as_text()) == (spec in ("ij,ij->", "in,n->i"))
+
+
+@pytest.mark.parametrize(
+    ("axes", "rewritten"), [((0, 0, 0), True), ((0, None, 0), True), ((1, 0, 0), False)]
+)
+def test_a_cross_product_keeps_its_value_wherever_vmap_has_put_its_axes(axes, rewritten):
+    a, b = np.random.default_rng(0).normal(size=(2, 3, 3))
+    b = b if axes[1] == 0 else b[0]
+    cross = jax.vmap(jnp.cross, axes[:2], axes[2])
+    fusable = jax.jit(rewrite.for_platform(cross, "gpu"))
+    np.testing.assert_allclose(fusable(a, b), cross(a, b), atol=1e-6)
+    assert ("gather" in fusable.lower(a, b).as_text()) == rewritten

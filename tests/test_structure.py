@@ -1,4 +1,5 @@
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -27,3 +28,8 @@ def test_imports_point_down(layer):
     }
     assert imported
     assert [other for other in imported - {layer} if HEIGHT.get(other, 0) >= HEIGHT[layer]] == []
+
+
+def test_nothing_private_to_jax_is_used_and_nothing_is_mocked():
+    for path in Path(jaxpar.__file__).parent.rglob("*.py"):
+        assert not re.search(r"jax\._src|unittest", path.read_text()), path

@@ -17,9 +17,9 @@ from benchmarks import fidelity
 from benchmarks.peers.timing import NOISE, ROLLOUT, Report, Rollouts, hidden, rates, serve
 from jaxpar.engine.devices import cpu_cores, find_devices
 from jaxpar.envs.fetch import stock
-from jaxpar.physics.base import DATA, PhysicsState
-from jaxpar.physics.mjx_data import with_state
-from jaxpar.physics.mjx_import import mjx
+from jaxpar.physics import PhysicsState
+from jaxpar.physics.mjx.data import with_state
+from jaxpar.physics.mjx.library import mjx
 from jaxpar.physics.native import NativePhysics
 from jaxpar.runs.plan import Plan, make_plan
 from scripts.reproduce import reproduce
@@ -83,10 +83,10 @@ def recorded(task: str, envs: int) -> tuple[NativePhysics, list[PhysicsState]]:
     physics = made.task.physics
     simulate = physics._simulate
 
-    def recording(run: Any, wanted: Any, state: PhysicsState) -> Any:
+    def recording(substeps: int, wanted: Any, state: PhysicsState) -> Any:
         if "qpos" in wanted:
             states.append(jax.tree.map(np.array, state))
-        return simulate(run, wanted, state)
+        return simulate(substeps, wanted, state)
 
     physics._simulate = recording
     Rollouts(made, made.single_action_space)()
@@ -120,8 +120,8 @@ def bare(task: str, envs: int, seconds: float) -> Report:
     def rollout() -> int:
         nonlocal spent
         for state in itertools.islice(cycle, ROLLOUT):
-            for name in DATA:
-                batch.bind(name)[...] = getattr(state, name)
+            for name, part in state.arrays.items():
+                batch.bind(name)[...] = part
             started = time.perf_counter()
             batch.step(nstep=physics.substeps)
             spent += time.perf_counter() - started

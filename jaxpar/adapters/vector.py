@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space, create_empty_array
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, select, zeros_like
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.envs.making import Task, make
@@ -20,6 +21,7 @@ from jaxpar.runs import machine
 _MODES = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 
 
+@in_float32
 def make_vec(
     task: Task,
     num_envs: int = 1,
@@ -56,6 +58,7 @@ class JaxparVectorEnv(VectorEnv):
         self._judge = jax.jit(jax.vmap(env.judge)) if isinstance(env, GoalEnv) else None
         self._carry: tuple[Worlds, jax.Array] | None = None
 
+    @in_float32
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[PyTree, dict[str, Any]]:
@@ -65,6 +68,7 @@ class JaxparVectorEnv(VectorEnv):
         self._carry = self._reset(self.np_random.integers(2**32, size=2, dtype=np.uint32))
         return self._observation(self._carry[0].obs), {}
 
+    @in_float32
     def step(
         self, actions: Any
     ) -> tuple[PyTree, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:

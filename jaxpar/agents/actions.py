@@ -25,7 +25,11 @@ class Bounds(NamedTuple):
 
     def from_env(self, action: jax.Array) -> jax.Array:
         low, high = self
-        return (2 * action - high - low) / (high - low)
+        return (2 * action - high - low) / jnp.where(high > low, high - low, 1)
+
+    def as_stored(self, action: jax.Array) -> jax.Array:
+        """A dimension whose bounds are equal is 0 in replay, and a critic knows no other value."""
+        return jnp.where(self.high > self.low, action, 0.0)
 
     def decide(self, outputs: jax.Array) -> jax.Array:
         return self.to_env(outputs)

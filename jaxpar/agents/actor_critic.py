@@ -1,7 +1,7 @@
 """What the off-policy agents for continuous actions share: all but their losses and their noise."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds
 from jaxpar.agents.adapter import Adapter
 from jaxpar.agents.networks import MLP, Network
+from jaxpar.agents.rewards import RewardStats, ValueUnits
 from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import average_gradients, in_any_seed
 from jaxpar.core.env import Env
@@ -21,7 +22,7 @@ class State(NamedTuple):
     actor: Network
     critics: Network
     adapter: Adapter
-    reward_range: jax.Array
+    rewards: RewardStats
     actor_wait: jax.Array
     """Critic updates until the actor's next."""
 
@@ -34,16 +35,18 @@ class Explorer(NamedTuple):
 
 @hyperparameters
 class ActorCritic(Agent):
-    """Inside its methods, inputs are normalised and actions are in [-1, 1]."""
+    """Inside its methods, inputs and values are normalised, and actions are in [-1, 1]."""
 
     hidden: tuple[int, ...] = settings.hidden(128, 128, 128)
     layer_norm: bool = settings.layer_norm()
     lr: float = settings.lr(1e-3)
-    gamma: float = settings.gamma(0.96)
+    gamma: float = settings.gamma(0.99)
     tau: float = settings.tau(0.05)
     actor_every: int = setting(2, "critic updates for each actor update", at_least=1, below=2**31)
     noise_correlation: float = settings.noise_correlation(0.8)
     cloning: float = setting(8.0, "weight of the loss on demonstrated actions", at_least=0)
+    min_std: float = settings.min_std()
+    normalize_rewards: bool = settings.normalize_rewards()
 
     imitates: ClassVar[bool] = True
     squashed: ClassVar[bool] = True
@@ -92,7 +95,7 @@ class ActorCritic(Agent):
             Network.create(actor, self.lr),
             Network.create(critics, self.lr),
             adapter,
-            reward_range=jnp.nan_to_num(jnp.array(env.reward_range, jnp.float32)),
+            RewardStats.create(),
             actor_wait=jnp.zeros((), jnp.int32),
         )
 
@@ -110,24 +113,34 @@ class ActorCritic(Agent):
         return state.adapter.actions.to_env(action), explorer, None
 
     def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
-        return state._replace(adapter=state.adapter.observe(rollout)), rollout
+        return self.observe_hindsight(state, rollout), rollout
+
+    def observe_hindsight(self, state: State, steps: Transition) -> State:
+        adapter, rewards = state.adapter.observe(steps), state.rewards.observe(steps)
+        return state._replace(adapter=adapter, rewards=rewards)
+
+    def units(self, state: State) -> ValueUnits:
+        return state.rewards.units(self.gamma, self.normalize_rewards)
 
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
         inputs, next_inputs = map(state.adapter.inputs, (batch.obs, batch.next_obs))
         action = state.adapter.actions.from_env(batch.action)
-        target = self.target(state, batch, next_inputs, key)
+        units = self.units(state)
+        target = self.target(state, units.batch(batch), next_inputs, key)
 
         def critic_loss(critics: PyTree) -> tuple[jax.Array, Metrics]:
-            outputs = self.outputs(critics, inputs, action)
+            outputs = self.outputs(state, critics, inputs, action)
             loss = self.critic_loss(outputs, target)
-            return loss, {"critic_loss": loss, "value": outputs.mean()}
+            return loss, {"critic_loss": loss, "value": units.to_task(outputs.mean())}
 
         def actor_loss(actor: PyTree) -> jax.Array:
             loss = self.actor_loss(actor, state, inputs, jax.random.fold_in(key, 1))
             if batch.demonstrated is None:
                 return loss
             own = self.mode(actor, state.adapter.visible(inputs), action.shape[-1])
-            theirs, ours = (self.values(state.critics.params, inputs, a) for a in (action, own))
+            theirs, ours = (
+                self.values(state, state.critics.params, inputs, each) for each in (action, own)
+            )
             advantage = jnp.mean(theirs - ours, axis=0)
             cloning = losses.cloning_loss(own, action, advantage, batch.demonstrated)
             return loss + self.cloning * cloning
@@ -151,18 +164,25 @@ class ActorCritic(Agent):
     def network(self, outputs: int) -> MLP:
         return MLP(self.hidden, outputs, self.layer_norm)
 
-    def outputs(self, critics: PyTree, inputs: jax.Array, action: jax.Array) -> jax.Array:
+    def outputs(
+        self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
+    ) -> jax.Array:
         """As `[critic, batch, output]`."""
-        critic, joined = self.network(self.critic_outputs), jnp.concatenate([inputs, action], -1)
+        critic = self.network(self.critic_outputs)
+        joined = jnp.concatenate(
+            [inputs, cast(Bounds, state.adapter.actions).as_stored(action)], -1
+        )
         return jnp.stack([critic.run(params, joined) for params in critics])
 
-    def values(self, critics: PyTree, inputs: jax.Array, action: jax.Array) -> jax.Array:
+    def values(
+        self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
+    ) -> jax.Array:
         """As `[critic, batch]`."""
-        return self.outputs(critics, inputs, action).mean(axis=-1)
+        return self.outputs(state, critics, inputs, action).mean(axis=-1)
 
     def transferable(self, state: PyTree) -> PyTree:
-        adapter = state.adapter.transferable()
-        return state._replace(adapter=adapter, reward_range=None, actor_wait=None)
+        adapter, rewards = state.adapter.transferable(), state.rewards._replace(range=None)
+        return state._replace(adapter=adapter, rewards=rewards, actor_wait=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         # The slow average acts more steadily than the actor that it follows.

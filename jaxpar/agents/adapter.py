@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jaxpar.agents.actions import Bounds, Choices, actions_of
 from jaxpar.agents.encoder import Encoder
 from jaxpar.agents.normalizer import Normalizer
-from jaxpar.core.agent import Agent
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.types import PyTree, Transition, by_path
@@ -22,7 +21,7 @@ class Adapter(NamedTuple):
     actions: Bounds | Choices
 
     @classmethod
-    def create(cls, agent: Agent, env: Env, *kinds: type) -> "Adapter":
+    def create(cls, agent: Any, env: Env, *kinds: type) -> "Adapter":
         """`kinds` are the kinds of action that the agent can take."""
         space = env.observation_space
         paths = list(by_path(space.sample()))
@@ -34,8 +33,8 @@ class Adapter(NamedTuple):
             raise JaxparError("critic_only leaves the policy nothing to see")
         unseen = [path for path in paths if path not in seen]
         return cls(
-            Encoder.create(space, seen),
-            Encoder.create(space, unseen) if unseen else None,
+            Encoder.create(space, seen, agent.min_std),
+            Encoder.create(space, unseen, agent.min_std) if unseen else None,
             actions_of(env.action_space, type(agent).__name__, kinds),
         )
 

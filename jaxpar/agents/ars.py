@@ -33,6 +33,7 @@ class State(NamedTuple):
 class Trial(NamedTuple):
     env: jax.Array
     score: jax.Array
+    """Minus infinity if a step diverged. It then counts as the worst of the others."""
 
 
 @hyperparameters
@@ -42,6 +43,7 @@ class ARS(Agent):
     noise: float = settings.noise(0.03)
     top_share: float = setting(0.25, "share of the directions that are used", above=0, at_most=1)
     survival_bonus: float = setting(0.0, "taken off each reward, so that standing still gains none")
+    min_std: float = settings.min_std()
 
     on_policy: ClassVar[bool] = True
     activation: ClassVar[str] = "tanh"
@@ -67,14 +69,19 @@ class ARS(Agent):
         """An env scores the mean return of the episodes that ended, or else its return so far."""
         ended = rollout.done.sum(axis=1, keepdims=True)
         whole = jax.lax.cummax(jnp.int32(rollout.done), axis=1, reverse=True) > 0
-        counted = (whole | (ended == 0)) & ~rollout.diverged
+        counted = whole | (ended == 0)
         total = jnp.sum(rollout.reward - self.survival_bonus, axis=1, keepdims=True, where=counted)
-        trials = Trial(own_env_ids(len(total))[:, None], total / jnp.maximum(ended, 1))
+        failed = rollout.diverged.any(axis=1, keepdims=True)
+        score = jnp.where(failed, -jnp.inf, total / jnp.maximum(ended, 1))
+        trials = Trial(own_env_ids(len(total))[:, None], score)
         return state._replace(adapter=state.adapter.observe(rollout)), trials
 
     def update(self, state: State, batch: Trial, key: jax.Array) -> tuple[State, Metrics]:
         trials = gather_from_devices(batch)
         scores = trials.score[jnp.argsort(trials.env)].reshape(-1, 2)
+        sound = jnp.isfinite(scores)
+        worst = jnp.where(sound.any(), scores.min(where=sound, initial=jnp.inf), 0.0)
+        scores = jnp.where(sound, scores, worst)
         directions = jax.vmap(_direction, (None, 0))(state, jnp.arange(len(scores)))
         step = self.lr * losses.direction_weights(scores, self.top_share) @ directions
         state = state._replace(

@@ -14,7 +14,7 @@ from jaxpar.core.types import PyTree, Sample
 
 @hyperparameters
 class DDPG(ActorCritic):
-    action_penalty: float = setting(0.3, "cost of the mean squared action", at_least=0)
+    action_penalty: float = setting(0.01, "cost of the mean squared action", at_least=0)
     noise: float = settings.noise(0.4)
     noise_spread: float = setting(
         0.8, "envs get from 1 - this to 1 + this times the noise", at_least=0, at_most=1
@@ -45,15 +45,16 @@ class DDPG(ActorCritic):
     ) -> jax.Array:
         adapter = state.adapter
         action = self.mode(state.actor.target, adapter.visible(next_inputs), adapter.actions.size)
-        value = self.values(state.critics.target, next_inputs, self.smooth(action, key)).min(axis=0)
-        target = losses.td_target(batch, value, self.gamma)
-        return losses.clip_to_returns(target, state.reward_range, self.gamma)
+        value = self.values(state, state.critics.target, next_inputs, self.smooth(action, key)).min(
+            axis=0
+        )
+        return self.units(state).clip(losses.td_target(batch, value, self.gamma))
 
     def actor_loss(
         self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
         action = self.mode(actor, state.adapter.visible(inputs), state.adapter.actions.size)
-        (value,) = self.values(state.critics.params[:1], inputs, action)
+        (value,) = self.values(state, state.critics.params[:1], inputs, action)
         return losses.actor_loss(value, action, self.action_penalty)
 
     def smooth(self, next_action: jax.Array, key: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Choices
 from jaxpar.agents.adapter import Adapter
 from jaxpar.agents.networks import MLP, Network
+from jaxpar.agents.rewards import RewardStats
 from jaxpar.agents.schedule import Schedule
 from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import average_gradients
@@ -20,7 +21,7 @@ from jaxpar.core.types import Metrics, PyTree, Sample, Transition
 class State(NamedTuple):
     critic: Network
     adapter: Adapter
-    reward_range: jax.Array
+    rewards: RewardStats
     schedule: Schedule
 
 
@@ -35,30 +36,37 @@ class DQN(Agent):
     tau: float = settings.tau(0.02)
     epsilon: float = setting(0.05, "share of random actions, down from 1", at_least=0, at_most=1)
     anneal_steps: int = settings.anneal_steps(100_000)
+    min_std: float = settings.min_std()
+    normalize_rewards: bool = settings.normalize_rewards()
 
     def init(self, key: jax.Array, env: Env) -> State:
         adapter = Adapter.create(self, env, Choices)
         return State(
             Network.create(self._network(adapter).create(key, adapter.public.size), self.lr),
             adapter,
-            reward_range=jnp.nan_to_num(jnp.array(env.reward_range, jnp.float32)),
-            schedule=Schedule.create(self.anneal_steps),
+            RewardStats.create(),
+            Schedule.create(),
         )
 
     def act(
         self, state: State, explorer: None, obs: PyTree, first: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, None, None]:
         (coin_key, uniform_key), adapter = jax.random.split(key), state.adapter
+        epsilon = state.schedule.between(1.0, self.epsilon, self.anneal_steps)
         action = jnp.where(
-            jax.random.bernoulli(coin_key, state.schedule.between(1.0, self.epsilon)),
+            jax.random.bernoulli(coin_key, epsilon),
             jax.random.randint(uniform_key, (), 0, adapter.actions.size),
             self._network(adapter).run(state.critic.params, adapter.public(obs)).argmax(),
         )
         return adapter.actions.to_env(action), None, None
 
     def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
-        adapter, schedule = state.adapter.observe(rollout), state.schedule.after(rollout)
-        return state._replace(adapter=adapter, schedule=schedule), rollout
+        state = state._replace(schedule=state.schedule.after(rollout))
+        return self.observe_hindsight(state, rollout), rollout
+
+    def observe_hindsight(self, state: State, steps: Transition) -> State:
+        adapter, rewards = state.adapter.observe(steps), state.rewards.observe(steps)
+        return state._replace(adapter=adapter, rewards=rewards)
 
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
         adapter, critic, values = state.adapter, state.critic, self._network(state.adapter).run
@@ -66,22 +74,22 @@ class DQN(Agent):
         next_value = losses.double_q_value(
             values(critic.params, next_inputs), values(critic.target, next_inputs)
         )
-        target = losses.td_target(batch, next_value, self.gamma)
-        target = losses.clip_to_returns(target, state.reward_range, self.gamma)
+        units = state.rewards.units(self.gamma, self.normalize_rewards)
+        target = units.clip(losses.td_target(units.batch(batch), next_value, self.gamma))
         taken = jax.nn.one_hot(adapter.actions.from_env(batch.action), adapter.actions.size)
 
         def critic_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
             value = jnp.sum(taken * values(params, inputs), axis=-1)
             loss = losses.critic_loss(value[None], target)
-            return loss, {"critic_loss": loss, "value": value.mean()}
+            return loss, {"critic_loss": loss, "value": units.to_task(value.mean())}
 
         gradients, metrics = jax.grad(critic_loss, has_aux=True)(critic.params)
         critic = critic.descend(average_gradients(gradients), self.lr, self.tau)
         return state._replace(critic=critic), metrics
 
     def transferable(self, state: PyTree) -> PyTree:
-        adapter = state.adapter.transferable()
-        return state._replace(adapter=adapter, reward_range=None, schedule=None)
+        adapter, rewards = state.adapter.transferable(), state.rewards._replace(range=None)
+        return state._replace(adapter=adapter, rewards=rewards, schedule=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         return state.adapter.policy_params(state.critic.target)

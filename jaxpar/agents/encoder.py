@@ -21,10 +21,10 @@ class Encoder(NamedTuple):
     normalizer: Normalizer
 
     @classmethod
-    def create(cls, space: Space, paths: Iterable[str]) -> "Encoder":
+    def create(cls, space: Space, paths: Iterable[str], min_std: float = 0.0) -> "Encoder":
         categories = by_path(_categories(space))
         parts = {part_name(path): jnp.asarray(categories[path]) for path in paths}
-        return cls(parts, Normalizer.create(_features(parts, space.sample()).size))
+        return cls(parts, Normalizer.create(_features(parts, space.sample()).size, min_std))
 
     @property
     def size(self) -> int:

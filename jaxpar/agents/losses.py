@@ -17,13 +17,6 @@ def td_target(batch: Sample, next_value: jax.Array, gamma: ArrayLike) -> jax.Arr
     return reward + discounts[batch.span] * jnp.where(batch.terminated, 0.0, next_value)
 
 
-def clip_to_returns(target: jax.Array, reward_range: jax.Array, gamma: ArrayLike) -> jax.Array:
-    """Keep a target within the returns that the rewards allow (Andrychowicz et al., 2017)."""
-    # An episode may end at once, so a return of 0 is always within reach.
-    low, high = jnp.minimum(reward_range[0], 0.0), jnp.maximum(reward_range[1], 0.0)
-    return jnp.clip(target, low / (1 - gamma), high / (1 - gamma))
-
-
 def critic_loss(values: jax.Array, target: jax.Array) -> jax.Array:
     """The mean squared error of `[critic, batch]` values."""
     chex.assert_shape(values, (None, *target.shape))
@@ -114,4 +107,4 @@ def direction_weights(scores: jax.Array, top_share: ArrayLike) -> jax.Array:
     place = jnp.argsort(jnp.argsort(-scores.max(axis=1)))
     top = place < jnp.maximum(jnp.round(top_share * len(scores)), 1)
     spread = jnp.std(scores, where=top[:, None])
-    return top * (scores[:, 0] - scores[:, 1]) / (top.sum() * (spread + 1e-8))
+    return top * (scores[:, 0] - scores[:, 1]) / (top.sum() * jnp.where(spread > 0, spread, 1))

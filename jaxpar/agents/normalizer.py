@@ -4,39 +4,51 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
+from jaxpar.agents import counter
 from jaxpar.core.collectives import sum_over_devices
 
-MIN_STD = 0.01  # keeps a constant feature finite
 CLIP = 5.0
+_RESOLUTION = 2e-7  # A smaller spread, as a share of the mean, is float32's rounding.
+_HUGE = 1e30
 
 
 class Normalizer(NamedTuple):
     rows: jax.Array
-    """How many it has seen, as the high and low 32 bits. A float would stop counting."""
+    """A `counter` of those that it has seen."""
     mean: jax.Array
     variance: jax.Array
+    min_std: jax.Array
 
     @classmethod
-    def create(cls, size: int) -> "Normalizer":
-        return cls(jnp.zeros(2, jnp.uint32), jnp.zeros(size), jnp.ones(size))
+    def create(cls, size: int, min_std: ArrayLike = 0.0) -> "Normalizer":
+        return cls(counter.zero(), jnp.zeros(size), jnp.ones(size), jnp.float32(min_std))
 
     def update(self, values: jax.Array, keep: jax.Array) -> "Normalizer":
         """Add the rows of `values` that `keep` marks, on every device (Chan et al., 1979)."""
-        keep = keep[:, None]
-        added, total = sum_over_devices((keep.sum(), jnp.sum(values, axis=0, where=keep)))
-        mean = total / jnp.maximum(added, 1)
-        squares = sum_over_devices(jnp.sum((values - mean) ** 2, axis=0, where=keep))
-        low = self.rows[1] + jnp.uint32(added)
-        high = self.rows[0] + (low < self.rows[1])
-        count = jnp.maximum(2.0**32 * high + low, 1)
+
+        def total(x: jax.Array) -> jax.Array:
+            return jnp.sum(x, axis=0, where=keep[:, None])
+
+        added, rough = sum_over_devices((keep.sum(), total(values)))
+        rough /= jnp.maximum(added, 1)
+        # The second pass also corrects the first one's rounding, so a constant comes out as 0.
+        rest, squares = sum_over_devices((total(values - rough), total((values - rough) ** 2)))
+        error = rest / jnp.maximum(added, 1)
+        mean, squares = rough + error, jnp.maximum(squares - error * rest, 0)
+
+        rows = counter.add(self.rows, added)
+        count = jnp.maximum(counter.value(rows), 1)
         share, shift = added / count, mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + squares / count
-        return Normalizer(jnp.stack([high, low]), self.mean + share * shift, variance)
+        return self._replace(rows=rows, mean=self.mean + share * shift, variance=variance)
 
     @property
     def std(self) -> jax.Array:
-        return jnp.maximum(jnp.sqrt(self.variance), MIN_STD)
+        """Huge for a feature that has never varied, since no network knows what it would mean."""
+        std = jnp.maximum(jnp.sqrt(self.variance), self.min_std)
+        return jnp.where((self.min_std > 0) | (std > _RESOLUTION * jnp.abs(self.mean)), std, _HUGE)
 
     def __call__(self, values: jax.Array) -> jax.Array:
         return jnp.clip((values - self.mean) / self.std, -CLIP, CLIP)

@@ -13,6 +13,7 @@ from jaxpar.agents.adapter import Adapter
 from jaxpar.agents.distributions import Categorical, Gaussian
 from jaxpar.agents.networks import MLP
 from jaxpar.agents.normalizer import Normalizer
+from jaxpar.agents.rewards import RewardStats
 from jaxpar.agents.schedule import Schedule
 from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import average_gradients
@@ -25,8 +26,9 @@ class State(NamedTuple):
     params: dict[str, PyTree]
     optimizer: optax.OptState
     adapter: Adapter
+    rewards: RewardStats
     returns: Normalizer
-    """The critic learns returns in these units, so the rewards' scale does not matter."""
+    """Of the normalised rewards. The critic learns in these units, which keeps its loss near 1."""
     schedule: Schedule
 
 
@@ -57,6 +59,8 @@ class PPO(Agent):
     entropy_bonus: float = setting(0.0, "weight of the policy's entropy", at_least=0)
     initial_std: float = setting(0.6, "of continuous actions in [-1, 1]", above=0)
     max_grad_norm: float = setting(1.0, "longer gradients are scaled down to this", above=0)
+    min_std: float = settings.min_std()
+    normalize_rewards: bool = settings.normalize_rewards()
 
     on_policy: ClassVar[bool] = True
     activation: ClassVar[str] = "tanh"
@@ -71,8 +75,8 @@ class PPO(Agent):
         if isinstance(adapter.actions, Bounds):
             params["log_std"] = jnp.full(size, jnp.log(self.initial_std))
         optimizer = self._optimizer(self.lr).init(params)
-        schedule = Schedule.create(self.anneal_steps)
-        return State(params, optimizer, adapter, Normalizer.create(1), schedule)
+        returns = Normalizer.create(1, min_std=0.01)
+        return State(params, optimizer, adapter, RewardStats.create(), returns, Schedule.create())
 
     def act(
         self, state: State, explorer: None, obs: PyTree, first: jax.Array, key: jax.Array
@@ -88,8 +92,11 @@ class PPO(Agent):
     def observe(self, state: State, rollout: Transition) -> tuple[State, Lesson]:
         inputs, next_inputs = map(jax.vmap(state.adapter.inputs), (rollout.obs, rollout.next_obs))
         value, next_value = self.value(state, inputs), self.value(state, next_inputs)
+        state = state._replace(rewards=state.rewards.observe(rollout))
+        units = state.rewards.units(self.gamma, self.normalize_rewards)
+        steps = rollout._replace(reward=units.reward(rollout.reward, rollout.terminated))
         advantage = jax.vmap(losses.advantages, (0, 0, 0, None, None))(
-            rollout, value, next_value, self.gamma, self.gae_lambda
+            steps, value, next_value, self.gamma, self.gae_lambda
         )
         valid, target = ~rollout.diverged, advantage + value
         returns = state.returns.update(target.reshape(-1, 1), valid.ravel())
@@ -118,13 +125,14 @@ class PPO(Agent):
             return surrogate + critic_loss / 2 - self.entropy_bonus * entropy, metrics
 
         gradients, metrics = jax.grad(loss, has_aux=True)(state.params)
-        optimizer = self._optimizer(self.lr * state.schedule.between(1.0, self.final_lr_share))
+        share = state.schedule.between(1.0, self.final_lr_share, self.anneal_steps)
+        optimizer = self._optimizer(self.lr * share)
         updates, moments = optimizer.update(average_gradients(gradients), state.optimizer)
         params = optax.apply_updates(state.params, updates)
         return state._replace(params=params, optimizer=moments), metrics
 
     def value(self, state: State, inputs: jax.Array) -> jax.Array:
-        """In the units of the rewards."""
+        """In the units of the normalised rewards."""
         output = self._network(1).run(state.params["critic"], inputs)
         return (state.returns.mean + state.returns.std * output)[..., 0]
 

@@ -17,7 +17,6 @@ LOG_STD_RANGE = (-10.0, 2.0)
 
 @hyperparameters
 class SAC(ActorCritic):
-    gamma: float = settings.gamma(0.99)
     tau: float = settings.tau(0.01)
     noise_correlation: float = settings.noise_correlation(0.0)
     temperature: float = setting(0.2, "the first weight of entropy, which is then learned", above=0)
@@ -42,7 +41,7 @@ class SAC(ActorCritic):
         self, state: State, batch: Sample, next_inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
         action, log_prob = self._sample(state.actor.params, state, next_inputs, key)
-        value = self.pessimistic(self.outputs(state.critics.target, next_inputs, action))
+        value = self.pessimistic(self.outputs(state, state.critics.target, next_inputs, action))
         temperature = jnp.exp(state.actor.params["log_temperature"])
         return losses.td_target(batch, value - temperature * log_prob, self.gamma)
 
@@ -50,7 +49,7 @@ class SAC(ActorCritic):
         self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
         action, log_prob = self._sample(actor, state, inputs, key)
-        value = self.actor_value(self.values(state.critics.params, inputs, action))
+        value = self.actor_value(self.values(state, state.critics.params, inputs, action))
         entropy = self.target_entropy * action.shape[-1]
         return losses.soft_actor_loss(value, log_prob, actor["log_temperature"], entropy)
 

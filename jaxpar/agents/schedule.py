@@ -1,4 +1,4 @@
-"""A straight-line schedule over env steps. It counts down and stops, so it cannot overflow."""
+"""A straight-line schedule over env steps."""
 
 from typing import NamedTuple
 
@@ -6,22 +6,21 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxpar.agents import counter
 from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.types import Transition
 
 
 class Schedule(NamedTuple):
-    length: jax.Array
-    left: jax.Array
+    steps: jax.Array
 
     @classmethod
-    def create(cls, length: int) -> "Schedule":
-        return cls(jnp.int32(length), jnp.int32(length))
+    def create(cls) -> "Schedule":
+        return cls(counter.zero())
 
     def after(self, rollout: Transition) -> "Schedule":
-        steps = sum_over_devices(jnp.sum(~rollout.diverged))
-        return self._replace(left=jnp.maximum(self.left - steps, 0))
+        return Schedule(counter.add(self.steps, sum_over_devices(jnp.sum(~rollout.diverged))))
 
-    def between(self, first: ArrayLike, last: ArrayLike) -> jax.Array:
-        share = self.left / self.length
-        return share * first + (1 - share) * last
+    def between(self, first: ArrayLike, last: ArrayLike, length: int) -> jax.Array:
+        done = jnp.minimum(counter.value(self.steps) / float(length), 1)
+        return (1 - done) * first + done * last

@@ -25,6 +25,14 @@ def tau(default: float) -> Any:
     return setting(default, "step of a target network towards its own", above=0, at_most=1)
 
 
+def min_std() -> Any:
+    return setting(0.0, "inputs are divided by their spread, or by this if it is more", at_least=0)
+
+
+def normalize_rewards() -> Any:
+    return setting(True, "learn values in units of the rewards' own spread")
+
+
 def noise(default: float) -> Any:
     return setting(default, "scale of the exploration noise", at_least=0)
 
@@ -34,4 +42,4 @@ def noise_correlation(default: float) -> Any:
 
 
 def anneal_steps(default: int) -> Any:
-    return setting(default, "env steps over which the schedule runs", at_least=1, below=2**31)
+    return setting(default, "env steps over which the schedule runs", at_least=1, at_most=10**15)

@@ -4,15 +4,16 @@ import contextlib
 from dataclasses import dataclass, field
 
 import jax
-import numpy as np
 
+from jaxpar.checks import parity
 from jaxpar.checks.trial import Trial, mistakes, run_trial
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
+from jaxpar.core.precision import in_float32
 from jaxpar.engine.contract import blaming, check_contract
 from jaxpar.envs.making import Task, make
-from jaxpar.physics import mjx_limits
+from jaxpar.physics.mjx import advice, coverage
 from jaxpar.runs import machine
 
 ENVS, HOSTED_ENVS = 64, 8
@@ -30,6 +31,7 @@ class Report:
         return "\n".join([*lines, *self.facts] + ["No errors found."] * (not self.errors))
 
 
+@in_float32
 def check(task: Task, *, mjx: bool = True) -> Report:
     """Trace a task and play it. Without `mjx` its model is still read, but MJX is not compiled."""
     machine.cache_compilations()
@@ -38,16 +40,14 @@ def check(task: Task, *, mjx: bool = True) -> Report:
         with blaming("the task cannot be built"):
             env = task if isinstance(task, Env) else make(task, "native")
         if env.physics:
-            report.errors += mjx_limits.lacking(env.physics.model)
-            report.warnings += [
-                *mjx_limits.ignored(env.physics.model),
-                *mjx_limits.slow(env.physics.model),
-            ]
+            report.errors += coverage.refusals(env.physics.model, env.physics.fields)
+            report.warnings += advice.slowdowns(env.physics.model)
         check_contract(env)
         first = _play(env, report)
         if mjx and env.physics and not report.errors and not isinstance(task, Env):
             twin = make(task, "mjx")
-            report.facts.append(_drift(first, _play(twin, report)))
+            report.facts.append(parity.drift(first, _play(twin, report)))
+            report.errors += parity.disagreements(env, twin, first)
     except JaxparError as error:
         report.errors.append(str(error))
     return report
@@ -62,17 +62,3 @@ def _play(env: Env, report: Report) -> Trial:
     device = jax.devices()[0].device_kind
     report.facts.append(f"{on}{trial.steps_per_s:,.0f} steps/s with {count} envs on the {device}")
     return trial
-
-
-def _drift(native: Trial, mjx: Trial) -> str:
-    """Contacts amplify any difference, so the first step says most about the model."""
-    alive = native.alive & mjx.alive
-    pairs = zip(*(jax.tree.leaves(trial.outcomes.obs) for trial in (native, mjx)), strict=True)
-    gaps = np.max([np.abs(1.0 * a - b).reshape(*alive.shape, -1).max(axis=-1) for a, b in pairs], 0)
-    last = alive.any(axis=1).sum()
-    rows = [
-        f"\n  after step {step:<4}median {np.median(gap):.1e}, worst {gap.max():.1e}"
-        for step in sorted({1, min(10, last), last})
-        for gap in [gaps[step - 1, alive[step - 1]]]
-    ]
-    return "the largest gap between the observations of mjx and native:" + "".join(rows)

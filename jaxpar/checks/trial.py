@@ -23,31 +23,34 @@ class Trial(NamedTuple):
     alive: np.ndarray
     """Which of those steps belong to each world's first episode."""
     steps_per_s: float
+    states: PyTree
+    """Before each step, as `[time, env]`."""
+    actions: np.ndarray
 
 
 def run_trial(env: Env, count: int) -> Trial:
     """The same starts and actions for any back end."""
     space = batch_space(env.action_space, count)
     space.seed(0)
-    actions = [space.sample() for _ in range(min(env.horizon, MAX_STEPS))]
+    actions = np.stack([space.sample() for _ in range(min(env.horizon, MAX_STEPS))])
     batch = batch_of(env)
     worlds = jax.jit(batch.reset)(jax.random.split(jax.random.PRNGKey(0), count))
 
-    def step(worlds: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
+    def step(worlds: PyTree, action: jax.Array) -> tuple[PyTree, tuple[Outcome, PyTree]]:
         if isinstance(env, HostedEnv):
             worlds, seen, _ = batch.step(worlds, action)
-            return worlds, Outcome(
-                seen.next_obs, seen.reward, seen.terminated, seen.diverged, seen.info
-            )
+            outcome = Outcome(seen.next_obs, seen.reward, seen.terminated, seen.diverged, seen.info)
+            return worlds, (outcome, None)
         state, outcome = jax.vmap(env.step)(worlds.state, action)
-        return worlds._replace(state=state), outcome
+        return worlds._replace(state=state), (outcome, worlds.state)
 
-    play = jax.jit(lambda *x: jax.lax.scan(step, *x)[1]).lower(worlds, np.stack(actions)).compile()
+    play = jax.jit(lambda *x: jax.lax.scan(step, *x)[1]).lower(worlds, actions).compile()
     started = time.perf_counter()
-    outcomes = jax.device_get(play(worlds, np.stack(actions)))
+    outcomes, states = jax.device_get(play(worlds, actions))
     speed = count * len(actions) / (time.perf_counter() - started)
     ended = outcomes.terminated | outcomes.diverged
-    return Trial(jax.device_get(worlds.obs), outcomes, np.cumsum(ended, axis=0) == ended, speed)
+    alive = np.cumsum(ended, axis=0) == ended
+    return Trial(jax.device_get(worlds.obs), outcomes, alive, speed, states, actions)
 
 
 def mistakes(env: Env, trial: Trial) -> Iterator[str]:
@@ -56,12 +59,6 @@ def mistakes(env: Env, trial: Trial) -> Iterator[str]:
         yield from broken
         return
     outcomes = jax.tree.map(lambda x: x[trial.alive], trial.outcomes)
-    low, high = env.reward_range
-    if outcomes.reward.min() < low or outcomes.reward.max() > high:
-        yield (
-            f"rewards run from {outcomes.reward.min():g} to {outcomes.reward.max():g}, outside "
-            f"reward_range {env.reward_range}. Widen it, since value targets are clipped to it."
-        )
     if isinstance(env, GoalEnv):
         yield from _disagreements(env, outcomes)
 
@@ -102,7 +99,7 @@ def _disagreements(env: GoalEnv, outcomes: Outcome) -> Iterator[str]:
     judged = jax.jit(jax.vmap(env.judge))(
         outcomes.obs[ACHIEVED], outcomes.obs[DESIRED], outcomes.info
     )
-    for name in ("reward", "terminated"):
+    for name in ("reward", "terminated") if env.judges_termination else ("reward",):
         stepped, relabelled = getattr(outcomes, name), np.asarray(getattr(judged, name))
         if (wrong := ~np.isclose(stepped, relabelled, rtol=1e-4, atol=1e-5)).any():
             yield (

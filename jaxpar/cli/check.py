@@ -5,7 +5,7 @@ import sys
 
 from jaxpar.checks.report import check
 from jaxpar.core.errors import JaxparError
-from jaxpar.runs.loading import load_config
+from jaxpar.runs.loading import task_in
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
@@ -13,7 +13,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("task", metavar="TASK|FILE.toml", help="such as file.py:Class, or a config that names one")
     add("--no-mjx", dest="mjx", action="store_false", help="read the model, but do not run MJX")
     args = parser.parse_args(arguments)
-    task = load_config(args.task).task if args.task.endswith(".toml") else args.task
+    task = task_in(args.task) if args.task.endswith(".toml") else args.task
     print(f"Checking {task}..." + " MJX can take a minute." * args.mjx, file=sys.stderr)
     report = check(task, mjx=args.mjx)
     print(report, flush=True)

@@ -2,8 +2,9 @@
 
 import argparse
 
-from jaxpar.cli.flags import add_task, parse_count
+from jaxpar.cli.flags import add_physics, add_task, parse_count
 from jaxpar.core import user_code
+from jaxpar.core.precision import in_float32
 from jaxpar.envs import TASKS
 from jaxpar.envs.making import make
 from jaxpar.runs.collecting import collect
@@ -14,6 +15,7 @@ from jaxpar.runs.policy import load_policy
 from jaxpar.runs.trust import env_of
 
 
+@in_float32
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add, amount = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
     add("source", metavar="RUN|TASK", help="a run folder or, for a function of your own, a task")
@@ -23,16 +25,16 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--out", required=True, metavar="DATASET", help="a new folder, for a Minari dataset")
     add("--policy", default="best", help="best, latest, module:function or file.py:function")
     add("--num-envs", type=parse_count, metavar="N", help="envs stepped together")
-    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add_task(parser)
+    add_physics(parser)
     args = parser.parse_args(arguments)
     check_vacant(args.out)
     own = ":" in args.policy
     if own and (args.source in TASKS or ":" in args.source):
         env = make(args.source, args.physics)
     else:
-        env = env_of(Run.open(args.source), args.task, args.physics)
+        env = env_of(Run.open(args.source), args.task, args.physics, args.randomize)
     if args.replay:
         steps = load_replay(args.source, env)
     else:

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from jaxpar.cli.flags import add_task
+from jaxpar.cli.flags import add_physics, add_task
 from jaxpar.cli.tables import seed_table
 from jaxpar.runs.folder import POLICIES, Run
 from jaxpar.runs.scoring import evaluate
@@ -13,12 +13,12 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a run folder")
     add("--episodes", type=int, default=100, metavar="N", help="default: 100")
-    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--gymnasium", metavar="ID", help="play this Gymnasium task, such as FetchPush-v4")
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add("--json", action="store_true", help="print one JSON object")
     add_task(parser)
+    add_physics(parser)
     options = vars(parser.parse_args(arguments))
     as_json = options.pop("json")
     runs = Run.open(options.pop("run")).members

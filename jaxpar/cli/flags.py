@@ -3,10 +3,12 @@
 import argparse
 import dataclasses
 import tomllib
+import typing
 from collections.abc import Mapping
 from typing import Any
 
 from jaxpar.engine.hosts import Hosts
+from jaxpar.physics import PhysicsName
 
 HOST_FIELDS = [field.name for field in dataclasses.fields(Hosts)]
 
@@ -29,6 +31,12 @@ def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="where the run's task is, such as file.py:Class")
 
 
+def add_physics(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--physics", default="auto", help=" or ".join(typing.get_args(PhysicsName)))
+    add("--no-randomize", dest="randomize", action="store_false", help="use the plain model")
+
+
 def add_hosts(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "several hosts", argument_default=argparse.SUPPRESS
@@ -36,7 +44,11 @@ def add_hosts(parser: argparse.ArgumentParser) -> None:
     add("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
     add("--processes", type=int, metavar="N", help="how many processes train together")
     add("--process-id", type=int, metavar="K", help="which one this is, from 0")
-    add("--detect-cluster", action="store_true", help="take those three from Slurm or a TPU pod")
+    add(
+        "--detect-cluster",
+        action="store_true",
+        help="take those three from Slurm, MPI or a TPU pod",
+    )
     waiting = f"seconds to wait for a missing process [{Hosts.timeout}]"
     add("--host-timeout", dest="timeout", type=int, metavar="S", help=waiting)
 

@@ -1,6 +1,6 @@
 """What training shows on stderr: a live bar on a terminal, and plain lines in a log."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 from rich.console import Console
@@ -16,6 +16,12 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """Ctrl-C also ends a `tee` that reads this, and the run has yet to save."""
         self.quiet = True
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        try:
+            super().print(*objects, **options)
+        except OSError:  # After SIGHUP the terminal is gone.
+            self.quiet = True
 
 
 class Display(Watcher):

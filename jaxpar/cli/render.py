@@ -2,7 +2,7 @@
 
 import argparse
 
-from jaxpar.cli.flags import add_task
+from jaxpar.cli.flags import add_physics, add_task
 from jaxpar.outputs.video import render
 from jaxpar.runs.folder import POLICIES
 
@@ -15,8 +15,8 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--width", type=int, default=640, metavar="PIXELS", help="default: 640")
     add("--height", type=int, default=480, metavar="PIXELS", help="default: 480")
     add("--camera", metavar="NAME", help="one of the model's cameras")
-    add("--physics", default="auto", help="auto, mjx, warp or native")
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add_task(parser)
+    add_physics(parser)
     print(render(**vars(parser.parse_args(arguments))))

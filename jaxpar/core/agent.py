@@ -63,6 +63,10 @@ class Agent(ABC):
         Replay takes the rollout as it is. An on-policy agent may return any `[env, time]` arrays.
         """
 
+    def observe_hindsight(self, state: PyTree, steps: Transition) -> PyTree:
+        """Take note of `[env, time]` steps with goals of the kind that HER will give them."""
+        return state
+
     @abstractmethod
     def update(self, state: PyTree, batch: PyTree, key: jax.Array) -> tuple[PyTree, Metrics]:
         """Learn from this device's share of a batch: `Sample`s, or rows of what `observe` gave."""

@@ -14,6 +14,10 @@ def sum_over_devices(tree: PyTree) -> PyTree:
     return jax.lax.psum(tree, DEVICE_AXIS)
 
 
+def max_over_devices(tree: PyTree) -> PyTree:
+    return jax.lax.pmax(tree, DEVICE_AXIS)
+
+
 def gather_from_devices(tree: PyTree) -> PyTree:
     """Every device's rows, joined."""
     return jax.lax.all_gather(tree, DEVICE_AXIS, tiled=True)

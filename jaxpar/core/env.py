@@ -1,7 +1,6 @@
 """What a task is: one unbatched world with pure `reset` and `step`."""
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -19,8 +18,6 @@ class Env(ABC):
     action_space: gymnasium.Space
     horizon: int
     """The time limit, in steps."""
-    reward_range: tuple[float, float] = (-math.inf, math.inf)
-    """Bounds on one step's reward. Agents keep their value targets within what these allow."""
     critic_only: tuple[str, ...] = ()
     """Parts of the observation that no policy may see, as paths such as `arm/forces` or `1`."""
     physics: Any = None
@@ -54,6 +51,9 @@ class Env(ABC):
 
 class GoalEnv(Env):
     """A task whose observation is a dict of `observation`, `achieved_goal` and `desired_goal`."""
+
+    judges_termination = True
+    """Without this, HER infers from the stored episodes which rewards end one."""
 
     @abstractmethod
     def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:

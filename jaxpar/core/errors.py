@@ -8,13 +8,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
 
 class JaxparError(Exception):
     """A mistake or fault that the user can mend. The message names the cause and the remedy."""
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM has stopped a run, which `resume` can continue."""
+    """One of `STOP_SIGNALS` has stopped a run, which `resume` can continue."""
 
     def __init__(self, number: int, run: Path, saved_at: int | None = None):
         saved = "" if saved_at is None else f", and saved at step {saved_at:,}"

@@ -16,6 +16,8 @@ class HostedEnv(Env):
 
     blank: Outcome
     """One world's outcome, for its shapes and types."""
+    source: type
+    """The class of its worlds."""
 
     @abstractmethod
     def start(self, pool: int, seeds: np.ndarray, chosen: np.ndarray) -> PyTree:

@@ -20,5 +20,8 @@ class Replay(Protocol):
     def add(self, state: PyTree, rollout: PyTree) -> PyTree:
         """The state with `rollout` stored."""
 
+    def in_hindsight(self, state: PyTree, rollout: PyTree) -> PyTree:
+        """A stored rollout with goals that it achieved, or None if batches get no such goals."""
+
     def batches(self, state: PyTree, key: jax.Array, count: int, size: int) -> PyTree:
         """The batches for one iteration's updates, as `[count, size]`."""

@@ -41,10 +41,9 @@ def load(name: str) -> Any:
         if not file.is_file():
             raise JaxparError(f"cannot load {name}: there is no file {file}")
         _search_last(file.parent)  # As a script does, it may import its neighbours.
-        members = runpy.run_path(str(file))
+        members = runpy.run_path(str(file), run_name=str(file))  # Its classes then name their file.
     else:
-        if _in_current_folder(source.partition(".")[0]):
-            _search_last(Path.cwd())
+        make_importable(name)
         if not importlib.util.find_spec(source):
             raise JaxparError(f"cannot load {name}: there is no module '{source}'")
         members = vars(importlib.import_module(source))
@@ -52,6 +51,12 @@ def load(name: str) -> Any:
         known = [key for key, value in members.items() if callable(value)]
         raise JaxparError(f"cannot load {name}: {unknown('name', member, known)}")
     return members[member]
+
+
+def make_importable(name: str) -> None:
+    """Put the current folder on the path, if the module of `name` is there."""
+    if _in_current_folder(name.rpartition(":")[0].partition(".")[0]):
+        _search_last(Path.cwd())
 
 
 def _in_current_folder(package: str) -> ModuleSpec | None:

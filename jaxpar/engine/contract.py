@@ -21,13 +21,21 @@ _TRACING_REMEDY = (
 )
 
 
-def check_contract(env: Env) -> None:
-    """Raise an error for the first breach, since later ones often follow from it."""
+def check_attributes(env: Env) -> None:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise JaxparError(f"the task must set {name} to a Gymnasium space")
     if not (isinstance(horizon := getattr(env, "horizon", None), int | np.integer) and horizon > 0):
         raise JaxparError(f"the task must set horizon to its time limit in steps, not {horizon}")
+    if env.action_space.shape == (0,):
+        raise JaxparError(
+            "the task has no actions. If its model has no actuators, as no URDF does, add some."
+        )
+
+
+def check_contract(env: Env) -> None:
+    """Raise an error for the first breach, since later ones often follow from it."""
+    check_attributes(env)
     if isinstance(env, HostedEnv):
         return
     observed, action = jax.eval_shape(

@@ -1,8 +1,9 @@
 """Finding devices, and the one call to `pmap`."""
 
 import contextlib
+import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -18,11 +19,13 @@ from jaxpar.engine.seeds import over_seeds
 # Small networks gain little from threads, and much from a device for each core.
 AUTO_CPU_DEVICES = 2
 MAX_DEVICES = 256  # in one process
+_EXTRAS = {"gpu": "'cuda' or 'cuda12'", "tpu": "'tpu'"}
 
 Role: TypeAlias = Literal["shared", "local", "dealt", "constant"]
 # Where an array of each role has its device axis and, inside a device, its seed axis.
 _DEVICE_AXES = {"shared": None, "local": 0, "dealt": 0, "constant": None}
 _SEED_AXES = {"shared": 0, "local": 0, "dealt": None, "constant": None}
+_USERS: list[None] = []
 
 
 def cpu_cores() -> int:
@@ -32,17 +35,19 @@ def cpu_cores() -> int:
 
 def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]:
     """`count` devices, as many from each process. CPU devices are made if JAX has not started."""
+    # This comes first, since asking JAX how many processes there are starts its devices.
+    most = count if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
+    if most > jax.config.values["jax_num_cpu_devices"]:
+        with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
+            jax.config.update("jax_num_cpu_devices", min(most, MAX_DEVICES))
     processes = process_count()
     if isinstance(count, int) and count % processes:
         raise JaxparError(
             f"devices is a total, and {count} does not divide by {processes} processes"
         )
-    each = count // processes if isinstance(count, int) else min(cpu_cores(), AUTO_CPU_DEVICES)
+    each = count // processes if isinstance(count, int) else most
     if each > MAX_DEVICES:
         raise JaxparError(f"a process can use at most {MAX_DEVICES} devices, not {each:,}")
-    if each > jax.config.values["jax_num_cpu_devices"]:
-        with contextlib.suppress(RuntimeError):  # Too late; it matters only if they fall short.
-            jax.config.update("jax_num_cpu_devices", each)
     try:
         found = jax.devices(None if platform == "auto" else platform)
     except RuntimeError as error:
@@ -50,7 +55,7 @@ def find_devices(platform: str = "auto", count: int | str = "auto") -> list[Any]
             raise JaxparError(f"JAX cannot start: {error}") from error
         raise JaxparError(
             f"JAX finds no {platform.upper()}. Install jaxpar's "
-            f"'{'tpu' if platform == 'tpu' else 'cuda'}' extra, or set platform to 'auto'. "
+            f"{_EXTRAS.get(platform)} extra, or set platform to 'auto'. "
             f"JAX says: {error}"
         ) from error
     groups, on_cpu = by_process(found), found[0].platform == "cpu"
@@ -104,6 +109,19 @@ def spread(
         devices=devices,
         donate_argnums=donate,
     )
+
+
+@contextlib.contextmanager
+def releasing_programs() -> Iterator[None]:
+    """JAX keeps each program of `pmap` for good, and frees it only with all its other caches."""
+    _USERS.append(None)
+    try:
+        yield
+    finally:
+        _USERS.pop()
+        if not _USERS:  # A run that is under way would have to trace again.
+            jax.clear_caches()
+            gc.collect()
 
 
 def copy_to(tree: PyTree, devices: Sequence[Any], role: Role) -> PyTree:

@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpar.core.agent import Agent
-from jaxpar.core.collectives import sum_over_devices
+from jaxpar.core.collectives import max_over_devices, sum_over_devices
 from jaxpar.core.env import Env
-from jaxpar.core.types import Metrics, PyTree
+from jaxpar.core.precision import with_exact_products
+from jaxpar.core.types import PyTree
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.devices import deal, spread
 from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.engine.seeds import unstack
-from jaxpar.engine.tally import Tally, means, tally
+from jaxpar.engine.tally import Tally, means, tally_finite
 
 
 class Evaluator:
@@ -30,7 +31,8 @@ class Evaluator:
         self._rounds = [start + deal(each, devices) for start in range(0, episodes, each)]
 
         def play(agent: Agent, params: PyTree, key: jax.Array, ids: jax.Array) -> Tally:
-            return _play(envs, functools.partial(agent.policy, params), key, ids, ids < episodes)
+            policy = with_exact_products(functools.partial(agent.policy, params))
+            return _play(envs, policy, key, ids, ids < episodes)
 
         self._play = spread(play, devices, ("shared", "shared", "shared", "dealt"), "shared")
 
@@ -54,17 +56,23 @@ def _play(
 ) -> Tally:
     """Each episode has an env of its own, so short ones are not favoured.
 
-    One that diverges counts as a failure, with the return that it had.
+    One that diverges is a failure. Each step that it lost counts as the worst step of all these
+    episodes, or as 0 if that is less, and the task's other metrics leave it out.
     """
 
-    def step(carry: tuple[Worlds, jax.Array], _: None) -> tuple[PyTree, tuple[Metrics, jax.Array]]:
+    def step(carry: tuple[Worlds, jax.Array], _: None) -> tuple[PyTree, PyTree]:
         worlds, playing = carry
         worlds, transition, metrics = envs.step(worlds, jax.vmap(policy)(worlds.obs))
-        metrics = {**metrics, "diverged": transition.diverged}
-        return (worlds, playing & ~transition.done), (metrics, playing & transition.done)
+        cost = (-transition.reward).max(where=playing, initial=0)
+        seen = metrics, playing & transition.done, transition.diverged, cost
+        return (worlds, playing & ~transition.done), seen
 
     worlds = envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(key, episode_ids))
-    _, (metrics, ended) = jax.lax.scan(
+    _, (metrics, ended, diverged, costs) = jax.lax.scan(
         step, (worlds, jnp.asarray(counted)), length=envs.env.horizon
     )
-    return sum_over_devices(tally("eval", metrics, where=ended))
+    lost = diverged * (envs.env.horizon + 1 - metrics["length"])
+    metrics["return"] -= lost * max_over_devices(costs.max())
+    for name in metrics.keys() - {"return", "length", "success"}:
+        metrics[name] = jnp.where(diverged, jnp.nan, metrics[name])
+    return sum_over_devices(tally_finite("eval", metrics | {"diverged": diverged}, where=ended))

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxpar.core.collectives import sum_over_devices
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.devices import by_process, copy_to, spread
 from jaxpar.engine.program import Local, Shared
@@ -57,7 +58,7 @@ class OverlappedTrainer(Trainer):
     def _iterate(self, collector: ThreadPoolExecutor) -> Tally:
         # A program that calls native physics blocks its caller, hence the thread.
         collecting = collector.submit(
-            self._collect, self._policy_for_collectors(), self.local.actors
+            in_float32(self._collect), self._policy_for_collectors(), self.local.actors
         )
         self.shared, replay, counted = self._learn(self.shared, self.local.replay, *self.pending)
         counted = jax.device_get(counted)

@@ -28,7 +28,7 @@ def time_stages(trainer: Trainer) -> dict[str, float]:
         return jax.lax.scan(step, actors, length=program.sizes.rollout_steps)[1]
 
     def store_and_draw(shared: Shared, replay: PyTree, rollout: Transition) -> PyTree:
-        replay = program.replay.add(replay, shared.agent.observe(shared.learner, rollout)[1])
+        _, replay = program.store(program.replay.add, shared, replay, rollout)
         return replay, program.draw(replay, shared.key)
 
     def update(shared: Shared, batches: PyTree) -> PyTree:

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 
 from jaxpar.core.agent import Agent
 from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, own_env_ids, sum_over_devices
+from jaxpar.core.precision import with_exact_products
 from jaxpar.core.replay import Replay
 from jaxpar.core.types import Metrics, PyTree, Transition, zeros_like
 from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.tally import Tally, tally
+from jaxpar.engine.tally import Tally, tally, tally_finite
 
 MAX_ITERATIONS = 256  # in one call, which gives back a tally for each
 
@@ -80,14 +81,18 @@ class Program:
         explorers = jax.vmap(explorer)(own_env_ids(len(act_keys)))
         return Actors(self.envs.reset(reset_keys), explorers, act_keys)
 
-    def preload(
+    def store(
         self, add: Callable[..., PyTree], shared: Shared, stored: PyTree, steps: Transition
     ) -> tuple[Shared, PyTree]:
-        """Take in `[env, time]` steps from elsewhere, and store them with the replay's `add`."""
+        """Show the agent some `[env, time]` steps, and keep them with the replay's `add`."""
         learner, steps = shared.agent.observe(shared.learner, steps)
-        return shared._replace(learner=learner), add(stored, steps)
+        stored = add(stored, steps)
+        if (relabelled := self.replay.in_hindsight(stored, steps)) is not None:
+            learner = shared.agent.observe_hindsight(learner, relabelled)
+        return shared._replace(learner=learner), stored
 
     @jax.named_scope("policy")
+    @with_exact_products
     def act(self, shared: Shared, actors: Actors) -> tuple[Actors, jax.Array, PyTree]:
         worlds, explorers, keys = actors
         keys, act_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
@@ -135,16 +140,14 @@ class Program:
         draw_key, update_key = jax.random.split(
             jax.random.fold_in(own_key, jax.lax.axis_index(DEVICE_AXIS))
         )
-        learner, observed = agent.observe(shared.learner, rollout)
-        stored = self.replay.add(stored, observed)
+        (_, learner, _, _), stored = self.store(self.replay.add, shared, stored, rollout)
 
         @jax.jit  # so that asking for its shapes does not trace it a second time
         def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, Tally]:
             return self.update(agent, learner, self.draw(stored, draw_key), update_key)
 
         nothing = zeros_like(jax.eval_shape(improve, learner, stored)[1])
-        # The updates hold collectives, so only shared state may decide whether they run. A seed
-        # that had failed before a resume starts afresh, and must not hold the others back.
+        # The updates hold collectives, so only shared state may decide whether they run.
         learner, counted = jax.lax.cond(
             in_any_seed(shared.warmup_left == 0),
             improve,
@@ -175,5 +178,5 @@ class Program:
 
 
 def _tally_env(steps: Transition, metrics: Metrics) -> Tally:
-    episodes = tally("train", metrics, where=steps.done & ~steps.diverged)
+    episodes = tally_finite("train", metrics, where=steps.done & ~steps.diverged)
     return episodes | tally("train", {"diverged": steps.diverged})

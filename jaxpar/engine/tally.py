@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -26,6 +27,12 @@ def tally(prefix: str, metrics: Metrics, where: ArrayLike = True) -> Tally:
         )
         for name, value in metrics.items()
     }
+
+
+def tally_finite(prefix: str, metrics: Metrics, where: jax.Array) -> Tally:
+    """As `tally`, for a task's metrics, which may be NaN where they mean nothing."""
+    parts = (tally(prefix, {name: x}, where & jnp.isfinite(x)) for name, x in metrics.items())
+    return {name: mean for part in parts for name, mean in part.items()}
 
 
 def accumulate(so_far: Tally, rows: Tally) -> Tally:

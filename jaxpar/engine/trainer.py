@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxpar.core.agent import Agent
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine import snapshots
 from jaxpar.engine.devices import deal, spread
@@ -60,11 +61,12 @@ class Trainer:
         """The shapes of this process's shared and local state, without making them."""
         return jax.eval_shape(self._init, self._agents, self.start_keys, self._env_ids)
 
+    @in_float32
     def start(self, with_evaluation: bool = False) -> None:
         """Make the first state, and compile. Evaluation's program can compile meanwhile."""
         self.shared, self.local = self._init(self._agents, self.start_keys, self._env_ids)
         with ThreadPoolExecutor(max_workers=1) as beside:
-            if with_evaluation:  # Lowered here, since only one thread may trace MJX.
+            if with_evaluation:
                 beside.submit(self._evaluator.lower(*self._evaluated()).compile)
             self._compile()
 
@@ -74,7 +76,7 @@ class Trainer:
     def preload(self, add: Callable[..., PyTree], chunks: Iterable[Transition]) -> None:
         """Give every seed these `[env, time]` steps, which span the envs of all processes."""
         preload = spread(
-            functools.partial(self.program.preload, add),
+            functools.partial(self.program.store, add),
             self.learners,
             ("shared", "local", "dealt"),
             ("shared", "local"),
@@ -102,6 +104,7 @@ class Trainer:
         # This waits for the devices. With several on a CPU, queued calls can deadlock.
         return jax.tree.map(lambda x: x[:, :count], jax.device_get(rows))
 
+    @in_float32
     def evaluate(self) -> list[dict[str, float]]:
         """Scores on the same episodes each time, so that they can be compared."""
         return self._evaluator(*self._evaluated())

@@ -11,8 +11,6 @@ from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree, V
 class BitFlip(GoalEnv):
     """An action flips one bit. The episode ends when all match the goal. The state is observed."""
 
-    reward_range = (-1.0, 0.0)
-
     def __init__(self, bits: int):
         self.horizon, self.action_space = bits, spaces.Discrete(bits)
         self.observation_space = spaces.Dict(

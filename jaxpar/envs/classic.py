@@ -18,7 +18,7 @@ class CartPole(Env):
     POLE_MASS, TOTAL_MASS, HALF_LENGTH = 0.1, 1.1, 0.5
     MAX_POSITION, MAX_ANGLE = 2.4, math.radians(12)
 
-    horizon, period, reward_range = 500, PERIOD, (0.0, 1.0)
+    horizon, period = 500, PERIOD
 
     def __init__(self) -> None:
         high = np.array([2 * self.MAX_POSITION, np.inf, 2 * self.MAX_ANGLE, np.inf], np.float32)
@@ -46,7 +46,7 @@ class Pendulum(Env):
 
     GRAVITY, PERIOD, MAX_SPIN, MAX_TORQUE = 10.0, 0.05, 8.0, 2.0
 
-    horizon, period, reward_range = 200, PERIOD, (-math.inf, 0.0)
+    horizon, period = 200, PERIOD
 
     def __init__(self) -> None:
         high = np.array([1, 1, self.MAX_SPIN], np.float32)

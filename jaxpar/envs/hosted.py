@@ -1,5 +1,6 @@
 """Any Gymnasium env as a task, stepped by Gymnasium's vector workers."""
 
+import atexit
 import functools
 import itertools
 from typing import Any
@@ -17,14 +18,14 @@ from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Outcome, PyTree, V
 from jaxpar.envs.reference import make_reference
 from jaxpar.envs.worker import Worker
 
-_ENDED = "jaxpar.terminated"
-
 
 def host(env_id: str, workers: int) -> "GymnasiumTask":
     sample = make_reference(env_id)
-    keys = getattr(sample.observation_space, "spaces", ())
-    has_goals = all(key in keys for key in (OBSERVATION, ACHIEVED, DESIRED))
-    if has_goals and sample.has_wrapper_attr("compute_reward"):
+    space = sample.observation_space
+    parts = space.spaces if isinstance(space, gymnasium.spaces.Dict) else {}
+    # Goals that are dicts, as in FrankaKitchen, list things to do and cannot be relabelled.
+    has_goals = all(key in parts and parts[key].shape is not None for key in (ACHIEVED, DESIRED))
+    if OBSERVATION in parts and has_goals and sample.has_wrapper_attr("compute_reward"):
         return GymnasiumGoalTask(sample, env_id, workers)
     return GymnasiumTask(sample, env_id, workers)
 
@@ -38,6 +39,7 @@ class GymnasiumTask(HostedEnv):
             getattr(sample.unwrapped, "dt", None),
         )
         self.observation_space, self.action_space = sample.observation_space, sample.action_space
+        self.source = type(sample.unwrapped)
         self._sample, self._id, self._count = sample, env_id, workers
         self._workers: Any = None
         sample.reset(seed=0)
@@ -63,6 +65,7 @@ class GymnasiumTask(HostedEnv):
         if self._workers:
             self._workers.close()
         self._workers = None
+        atexit.unregister(self.close)
 
     def _outcome(self, obs: PyTree, reward: float, terminated: bool, _: bool, info: Any) -> Outcome:
         metrics = {}
@@ -81,11 +84,17 @@ class GymnasiumTask(HostedEnv):
             self._workers = (
                 AsyncVectorEnv(makers, context="spawn") if makers[1:] else SyncVectorEnv(makers)
             )
+            if makers[1:]:  # At exit they would ignore multiprocessing's SIGTERM too.
+                atexit.register(self.close)
         return list(itertools.chain(*self._workers.call(method, *arguments)))
 
 
 class GymnasiumGoalTask(GymnasiumTask, GoalEnv):
     """HER asks the env's own `compute_reward` and `compute_terminated`, one step at a time."""
+
+    def __init__(self, sample: gymnasium.Env, env_id: str, workers: int):
+        super().__init__(sample, env_id, workers)
+        self.judges_termination = sample.has_wrapper_attr("compute_terminated")
 
     def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:
         like = Verdict(np.float32(0), np.False_, np.False_)
@@ -93,8 +102,7 @@ class GymnasiumGoalTask(GymnasiumTask, GoalEnv):
 
     def _outcome(self, obs: PyTree, reward: float, terminated: bool, _: bool, info: Any) -> Outcome:
         kept = {key: np.asarray(info.get(key, blank)) for key, blank in self._blank_info.items()}
-        outcome = super()._outcome(obs, reward, terminated, _, info)
-        return outcome._replace(info=kept | {_ENDED: outcome.terminated})
+        return super()._outcome(obs, reward, terminated, _, info)._replace(info=kept)
 
     @functools.cached_property
     def _blank_info(self) -> dict[str, np.ndarray]:
@@ -104,11 +112,10 @@ class GymnasiumGoalTask(GymnasiumTask, GoalEnv):
 
     def _judge_all(self, steps: PyTree) -> Verdict:
         (achieved, goals, infos), env = steps, self._sample
-        shape, reward_of = infos[_ENDED].shape, env.get_wrapper_attr("compute_reward")
-        ends = env.has_wrapper_attr("compute_terminated") and env.get_wrapper_attr(
-            "compute_terminated"
-        )
-        rewards, terminated = np.zeros(shape, np.float32), infos[_ENDED].copy()
+        shape = goals.shape[: goals.ndim - len(self.observation_space[DESIRED].shape)]
+        reward_of = env.get_wrapper_attr("compute_reward")
+        ends = self.judges_termination and env.get_wrapper_attr("compute_terminated")
+        rewards, terminated = np.zeros(shape, np.float32), np.zeros(shape, bool)
         for row in np.ndindex(shape):
             arguments = achieved[row], goals[row], {key: value[row] for key, value in infos.items()}
             rewards[row] = reward_of(*arguments)

@@ -39,9 +39,10 @@ def make(
     name = name_of(task)
     env = _build(name, backend, workers)
     if backend.randomize and not (env.physics and env.physics.randomize == backend.randomize):
+        varied = next(key for key, spread in vars(backend.randomize).items() if spread)
         raise JaxparError(
-            f"{name} cannot be randomised: it does not get its `physics` from the `backend` that "
-            "jaxpar gives to a task's class"
+            f"{name} cannot be randomised, as by randomize.{varied}: it does not get its `physics` "
+            "from the `backend` that jaxpar gives to a task's class"
         )
     if env.physics and isinstance(physics, str):
         check_physics(env, physics)
@@ -88,6 +89,8 @@ def code_of(name: str) -> str | None:
 
 def _build(name: str, backend: Backend, workers: int) -> Env:
     if name.startswith(GYMNASIUM):
+        if code := code_of(name):
+            user_code.make_importable(code)
         return host(name.removeprefix(GYMNASIUM), workers)
     if name.startswith(PLAYGROUND):
         return PlaygroundTask(name.removeprefix(PLAYGROUND))
@@ -107,5 +110,24 @@ def _build(name: str, backend: Backend, workers: int) -> Env:
         raise JaxparError(f"{name} must be a subclass of jaxpar.Env")
     if missing := sorted(source.__abstractmethods__):
         raise JaxparError(f"{name} must define {' and '.join(missing)}")
-    wanted = [key for key in inspect.signature(source).parameters if key not in options]
-    return source(*[backend] if wanted else [], **options)
+    options |= {"backend": backend} if _takes_backend(source) else {}
+    try:
+        inspect.signature(source).bind(**options)
+    except TypeError as error:
+        raise JaxparError(
+            f"{name} cannot be built: {error}. Give that parameter a default or, if it is for the "
+            "physics, name it `backend`."
+        ) from None
+    return source(**options)
+
+
+def _takes_backend(task: type) -> bool:
+    """A constructor with `**options` may pass it on to its parent's."""
+    for kind in task.__mro__[:-1]:
+        if "__init__" in vars(kind):
+            parameters = inspect.signature(vars(kind)["__init__"]).parameters
+            if "backend" in parameters:
+                return True
+            if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
+                return False
+    return False

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from jaxpar.core.env import Env
 from jaxpar.core.errors import import_extra, unknown
+from jaxpar.core.precision import with_exact_products
 from jaxpar.core.types import Outcome, PyTree
 
 PRIVILEGED = "privileged_state"
@@ -37,12 +38,12 @@ class PlaygroundTask(Env):
         self.action_space = spaces.Box(-1.0, 1.0, (self._env.action_size,))
         self.critic_only = (PRIVILEGED,) if isinstance(obs, dict) and PRIVILEGED in obs else ()
 
-    @jax.default_matmul_precision("highest")  # A GPU's default is too coarse for contacts.
+    @with_exact_products
     def reset(self, key: jax.Array) -> tuple[PyTree, PyTree]:
         state = self._reset(key)
         return state, state.obs
 
-    @jax.default_matmul_precision("highest")
+    @with_exact_products
     def step(self, state: PyTree, action: jax.Array) -> tuple[PyTree, Outcome]:
         def repeat(state: PyTree, _: None) -> tuple[PyTree, tuple[jax.Array, jax.Array]]:
             state = self._step(state, action)

@@ -1,7 +1,5 @@
 """What most goal tasks have in common, with the rewards of Gymnasium-Robotics."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,7 +22,7 @@ class ReachingEnv(GoalEnv):
             {name: spaces.Box(-np.inf, np.inf, (size,)) for name, size in sizes.items()}
         )
         self.action_space = spaces.Box(-1.0, 1.0, (actions,))
-        self.dense, self.reward_range = dense, (-math.inf if dense else -1.0, 0.0)
+        self.dense = dense
 
     def judge(self, achieved: jax.Array, goal: jax.Array, info: PyTree) -> Verdict:
         distance = jnp.linalg.norm(achieved - goal)

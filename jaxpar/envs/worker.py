@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from jaxpar.core.errors import STOP_SIGNALS
 from jaxpar.envs.reference import make_reference
 
 
@@ -23,7 +24,8 @@ class Worker(gymnasium.Env):
         self._id, self._index, self._workers = env_id, index, workers
         self._pools: defaultdict[int, dict[int, gymnasium.Env]] = defaultdict(dict)
         if workers > 1 and multiprocessing.parent_process():
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # The run needs it until it has saved.
+            for number in STOP_SIGNALS:  # The run needs it until it has saved.
+                signal.signal(number, signal.SIG_IGN)
 
     def start(self, pool: int, seeds: np.ndarray, chosen: np.ndarray) -> list[Any]:
         envs = self._envs(pool, len(seeds))

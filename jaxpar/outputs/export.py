@@ -15,6 +15,7 @@ from jaxpar.agents.actions import Choices
 from jaxpar.agents.adapter import Adapter
 from jaxpar.agents.encoder import part_name
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.precision import in_float32
 from jaxpar.numpy_policy import NumpyPolicy
 from jaxpar.outputs.onnx_graph import to_onnx
 from jaxpar.runs import files
@@ -29,6 +30,7 @@ _LAYER_ARRAYS = {
 }
 
 
+@in_float32
 def export(run: str | Path | Run, out: str | Path, *, policy: str = "best") -> Path:
     """Write a run's policy to `out`, an .onnx or .npz file, with its normalisation inside."""
     out = files.output_path(out, ".onnx", ".npz")

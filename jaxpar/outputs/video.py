@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import DESIRED, PyTree
 from jaxpar.engine.seeds import check_seed, seed_keys
 from jaxpar.envs import TASKS
@@ -32,6 +33,7 @@ MAX_GIF_PIXELS = 10**9  # A GIF is put together in memory.
 USUAL_PERIOD, USUAL_STEPS = 0.04, 250
 
 
+@in_float32
 def render(
     run: str | Path | Run,
     out: str | Path,
@@ -42,6 +44,7 @@ def render(
     camera: str | None = None,
     task: Task | None = None,
     physics: str = "auto",
+    randomize: bool = True,
     seed: int = 0,
     policy: str = "best",
 ) -> Path:
@@ -55,7 +58,7 @@ def render(
     machine.cache_compilations()
     import_extra("imageio_ffmpeg", "render")
     run = Run.open(run)
-    loaded, env = load_policy(run, policy), env_of(run, task, physics)
+    loaded, env = load_policy(run, policy), env_of(run, task, physics, randomize)
     loaded.check_fits(env)
     period = env.period or USUAL_PERIOD
     stride = math.ceil(1 / (MAX_RATE * period))

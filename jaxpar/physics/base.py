@@ -1,42 +1,31 @@
-"""The state that a simulation carries, and what every back end does with it."""
+"""What every back end does with a simulation's state."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from mujoco.batch import DATA_FIELDS
 
-from jaxpar.core.errors import unknown
+from jaxpar.core.errors import JaxparError
+from jaxpar.physics.fields import Fields, check_computed
+from jaxpar.physics.state import INTEGRATED, PhysicsState, parts_of
 from jaxpar.physics.variants import Randomize, prepare_variants
 
-Fields: TypeAlias = dict[str, jax.Array]
-
-# The parts of the state that stepping changes. The rest are inputs.
-INTEGRATED = ("qpos", "qvel", "act", "qacc_warmstart")
-
-
-class PhysicsState(NamedTuple):
-    """All that one step depends on, under `MjData`'s names. It is small, so resets are cheap."""
-
-    qpos: jax.Array
-    qvel: jax.Array
-    act: jax.Array
-    qacc_warmstart: jax.Array
-    ctrl: jax.Array
-    qfrc_applied: jax.Array
-    xfrc_applied: jax.Array
-    mocap_pos: jax.Array
-    mocap_quat: jax.Array
-    variant: jax.Array | None = None
-    """Under domain randomisation, which of the prepared models this world has."""
-
-
-DATA = PhysicsState._fields[:-1]
 _VARIANT_STREAM = 2**31 - 1  # No split of a key has this many children.
+_SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
+
+
+class UnsupportedModelError(JaxparError):
+    """A back end would not step this model as C MuJoCo does."""
+
+    def __init__(self, backend: str, reasons: Iterable[str]):
+        self.reasons = tuple(reasons)
+        heading = f"{backend} cannot run this model, though --physics native can."
+        super().__init__("\n  ".join([heading, *self.reasons]))
 
 
 class Physics(ABC):
@@ -45,6 +34,8 @@ class Physics(ABC):
     name: ClassVar[str]
     working_bytes = 0
     """Memory that one world needs during a step, besides its state."""
+    fallback_reasons: tuple[str, ...] = ()
+    """Why `auto` could not use MJX."""
 
     def __init__(
         self,
@@ -53,15 +44,18 @@ class Physics(ABC):
         fields: Sequence[str],
         threads: int,
         randomize: Randomize,
+        platform: str,
     ):
-        self.model = model
-        self.substeps = substeps
-        self.fields = tuple(fields)
-        self.threads = threads
+        if not (isinstance(substeps, int | np.integer) and substeps >= 1):
+            raise JaxparError(f"substeps must be a whole number, at least 1, not {substeps!r}")
+        check_computed(fields)
+        self.model = model = _stateless(model)
+        self.substeps, self.fields = substeps, tuple(fields)
+        self.threads, self.platform = threads, platform
         self.randomize, self.variants = randomize, prepare_variants(model, randomize)
+        self.parts = parts_of(model, fields)
+        self.integrated = tuple(name for name in self.parts if name in INTEGRATED)
         self._defaults = mujoco.MjData(model)
-        for name in set(fields) - DATA_FIELDS:
-            raise unknown("MjData field", name, DATA_FIELDS)
         self._prepare()
 
     @abstractmethod
@@ -73,7 +67,7 @@ class Physics(ABC):
 
         `key` is the reset's, and may be used again. It draws the world's variant, if there are any.
         """
-        state = PhysicsState(**jax.tree.map(jnp.array, self.blank(DATA)))
+        state = PhysicsState(**jax.tree.map(jnp.array, self.blank(self.parts)))
         if not self.variants:
             return state
         key = jax.random.fold_in(key, _VARIANT_STREAM)
@@ -89,7 +83,7 @@ class Physics(ABC):
         As after `mj_step`, the fields describe the state before the last substep.
         """
         state, fields, failed = self._advance(state)
-        values = jnp.concatenate([getattr(state, name) for name in INTEGRATED])
+        values = jnp.concatenate([state.qpos, state.qvel, state.act, state.qacc_warmstart])
         # C MuJoCo's own test, which NaN fails too.
         return state, fields, failed | ~(jnp.abs(values) < mujoco.mjMAXVAL).all()
 
@@ -102,4 +96,20 @@ class Physics(ABC):
 
     def blank(self, names: Sequence[str]) -> dict[str, np.ndarray]:
         """The named arrays of a new `MjData`, in single precision."""
-        return {name: getattr(self._defaults, name).astype(np.float32) for name in names}
+        return {
+            name: np.array(getattr(self._defaults, name), bool if name == "eq_active" else "f4")
+            for name in names
+        }
+
+
+def _stateless(model: mujoco.MjModel) -> mujoco.MjModel:
+    """`model` without what MuJoCo remembers outside its state. Sleep only saves time."""
+    if model.flex_ipc.any() or model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_IPC):
+        raise JaxparError('IPC contacts cannot be reset or saved. Set ipc="false" on each flex.')
+    if not model.opt.enableflags & _SLEEP:
+        return model
+    if int(mujoco.mjtSleepPolicy.mjSLEEP_INIT) in model.tree_sleep_policy:
+        raise JaxparError('bodies never sleep here, so none can start asleep. Remove sleep="init".')
+    model = copy.copy(model)
+    model.opt.enableflags &= ~_SLEEP
+    return model

@@ -12,9 +12,12 @@ from jax.custom_batching import custom_vmap
 
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.types import PyTree
-from jaxpar.physics.base import INTEGRATED, Fields, Physics, PhysicsState
-from jaxpar.physics.mjx_data import check_fields, read_fields, variant_of, with_state
-from jaxpar.physics.mjx_import import collision_driver, mjx
+from jaxpar.physics.base import Physics, UnsupportedModelError
+from jaxpar.physics.fields import Fields
+from jaxpar.physics.mjx.coverage import missing_fields
+from jaxpar.physics.mjx.data import read_fields, read_state, skipped_fields, variant_of, with_state
+from jaxpar.physics.mjx.library import collision_driver, mjx
+from jaxpar.physics.state import PhysicsState
 
 CONTACTS_PER_PAIR, CONTACTS_PER_BODY = 8, 8
 
@@ -36,17 +39,20 @@ class WarpPhysics(Physics):
     def _prepare(self) -> None:
         import_extra("warp", "warp").config.log_level = 30  # Otherwise it prints as it loads.
         types = import_extra("mujoco.mjx.third_party.mujoco_warp._src.types", "warp")
+        self._device = jax.local_devices()[0]  # MJX's default may belong to another process.
+        if reasons := [*missing_fields(self.fields), *skipped_fields(self)]:
+            raise UnsupportedModelError("Warp", reasons)
         try:
-            model = mjx.put_model(self.model, impl="warp")
+            model = mjx.put_model(self.model, self._device, "warp")
         except NotImplementedError as error:
-            raise JaxparError(f"Warp cannot run this model: {error}") from error
+            raise UnsupportedModelError("Warp", [str(error)]) from error
         self._model = model.tree_replace({"opt._impl.warn_overflow": 0})
         self._contacts, self._rows = buffer_sizes(self.model)
         flags = types.OverflowType
         # Reaching an iteration limit is allowed, and a bad acceleration is a divergence.
         self._overflows = int(flags.ALL & ~(flags.ITERATIONS | flags.LS_ITERATIONS | flags.BADQACC))
         self._bad, self._overflowed = int(flags.BADQACC), threading.Event()
-        check_fields(self, data := self._blank_data(1))
+        data = self._blank_data(1)
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(data))
         self._forward, self._step = (
             _on_all_worlds(jax.jit(functools.partial(self._simulate, *how)))
@@ -62,7 +68,7 @@ class WarpPhysics(Physics):
     def _blank_data(self, worlds: int) -> Any:
         with jax.ensure_compile_time_eval():
             sizes = {"naconmax": worlds * self._contacts, "njmax": self._rows}
-            return mjx.make_data(self.model, impl="warp", **sizes)
+            return mjx.make_data(self.model, self._device, "warp", **sizes)
 
     def _simulate(
         self, run: Callable[[Any, Any], Any], times: int, states: PhysicsState
@@ -73,8 +79,7 @@ class WarpPhysics(Physics):
             model = variant_of(self, self._model, state)
             data = with_state(blank, state)
             data = jax.lax.scan(lambda data, _: (run(model, data), None), data, length=times)[0]
-            state = state._replace(**{name: getattr(data, name) for name in INTEGRATED})
-            return state, read_fields(self, data), data._impl.overflow
+            return read_state(self, state, data), read_fields(self, data), data._impl.overflow
 
         states, fields, flags = jax.vmap(one)(states)
         diverged = (flags & self._bad) != 0

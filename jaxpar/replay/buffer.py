@@ -1,6 +1,5 @@
 """The off-policy replay buffer: a ring, and the rules by which batches are drawn from it."""
 
-import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
-from jaxpar.core.types import Sample, Transition, select
+from jaxpar.core.types import ACHIEVED, Sample, Transition, select
 from jaxpar.replay import hindsight, nstep
 from jaxpar.replay.movement import Moves
 from jaxpar.replay.ring import Ring
@@ -93,6 +92,12 @@ class ReplayBuffer:
         assert state.demonstrations
         return state._replace(demonstrations=state.demonstrations.add(steps))
 
+    def in_hindsight(self, state: BufferState, rollout: Transition) -> Transition | None:
+        if not (self.goal_env and self.settings.her_share):
+            return None
+        relabel = hindsight.relabeller(self.goal_env, state.ring)
+        return jax.vmap(jax.vmap(relabel))(rollout, rollout.next_obs[ACHIEVED])
+
     def batches(self, state: BufferState, key: jax.Array, count: int, size: int) -> Sample:
         drawn = self._draw(state.ring, state.moves, key, count * size)
         if state.demonstrations:
@@ -113,7 +118,8 @@ class ReplayBuffer:
             slots = select(jax.random.bernoulli(coin_key, share, (count,)), lead_ups, slots)
         goals = hindsight.choose_goals(ring, slots, settings.her, settings.her_share, goal_key)
         steps, follows = nstep.windows(ring, slots, settings.n_step)
-        steps = jax.vmap(functools.partial(hindsight.relabel, self.goal_env))(steps, goals)
+        relabel = hindsight.relabeller(self.goal_env, ring)
+        steps = jax.vmap(jax.vmap(relabel, (0, None)))(steps, goals)
         return jax.vmap(nstep.join)(steps, follows)
 
     def _mix_in(self, demonstrations: Ring, own: Sample, key: jax.Array) -> Sample:

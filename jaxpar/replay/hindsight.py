@@ -1,5 +1,6 @@
 """Andrychowicz et al., "Hindsight Experience Replay", 2017, applied as a batch is drawn."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import jax
@@ -25,16 +26,31 @@ def choose_goals(
     return select(chosen, achieved, ring.read(ring.data.obs[DESIRED], slots))
 
 
-def relabel(env: GoalEnv, steps: Transition, goal: jax.Array) -> Transition:
-    """Some steps as they would have been with `goal`."""
+def relabeller(env: GoalEnv, ring: Ring) -> Callable[[Transition, jax.Array], Transition]:
+    """The function from a step and a goal to that step as it would have been with that goal."""
+    wins = None if env.judges_termination else _winning(ring)
 
-    def one(step: Transition) -> Transition:
+    def relabel(step: Transition, goal: jax.Array) -> Transition:
         verdict = env.judge(step.next_obs[ACHIEVED], goal, step.info)
+        reward, terminated = jnp.asarray(verdict.reward, step.reward.dtype), verdict.terminated
+        if wins:  # Any other end, such as a fall, has nothing to do with the goal.
+            terminated = wins(reward) | (step.terminated & ~wins(step.reward))
         return step._replace(
             obs={**step.obs, DESIRED: goal},
             next_obs={**step.next_obs, DESIRED: goal},
-            reward=jnp.asarray(verdict.reward, step.reward.dtype),
-            terminated=verdict.terminated,
+            reward=reward,
+            terminated=terminated,
         )
 
-    return jax.vmap(one)(steps)
+    return relabel
+
+
+def _winning(ring: Ring) -> Callable[[jax.Array], jax.Array]:
+    """Tells the rewards that are so high that every stored step with one ended its episode."""
+    reward, ended = ring.data.reward, ring.data.terminated
+    written = jnp.arange(ring.capacity) < ring.size[:, None]
+    best_unfinished = reward.max(where=written & ~ended, initial=-jnp.inf)
+    # Until a sparse reward first comes nothing tells, and most such tasks do end on success.
+    unrewarded = jnp.all(reward == best_unfinished, where=written)
+    least = reward.min(where=ended & (reward > best_unfinished), initial=jnp.inf)
+    return lambda other: jnp.where(unrewarded, other > best_unfinished, other >= least)

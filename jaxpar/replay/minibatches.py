@@ -14,6 +14,9 @@ class Minibatches:
     def add(self, state: PyTree, rollout: PyTree) -> PyTree:
         return rollout
 
+    def in_hindsight(self, state: PyTree, rollout: PyTree) -> None:
+        return None
+
     def batches(self, state: PyTree, key: jax.Array, count: int, size: int) -> PyTree:
         envs, steps = jax.tree.leaves(state)[0].shape[:2]
         keys = jax.random.split(key, -(-count * size // (envs * steps)))

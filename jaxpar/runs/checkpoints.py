@@ -10,7 +10,7 @@ import numpy as np
 from jaxpar.core.errors import JaxparError
 from jaxpar.engine.snapshots import NamedArrays
 from jaxpar.engine.tally import Tally
-from jaxpar.runs import files
+from jaxpar.runs import files, migrations
 from jaxpar.runs.folder import Run
 
 _SHARED = "shared.npz"
@@ -30,6 +30,7 @@ class Progress:
     """How many trained side by side."""
     shards: int = 0
     shard_envs: int = 0
+    format: int = migrations.FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,19 @@ class Checkpoint:
     folder: Path = Path()
 
     def shared(self, name: str) -> np.ndarray | None:
-        return self._pick(self.arrays, name) if self.progress.env_steps else self.arrays.get(name)
+        if not self.progress.env_steps or migrations.lacks_array(self.progress.format, name):
+            return self.arrays.get(name)
+        return self._pick(self.arrays, name)
 
     def local(self, name: str, envs: range) -> np.ndarray | None:
         if not self.progress.env_steps:
             return None
         size, parts = self.progress.shard_envs, []
         for shard in range(envs.start // size, (envs.stop - 1) // size + 1):
-            array = self._pick(files.read_arrays(_shard_file(self.folder, shard), name), name)
+            found = files.read_arrays(_shard_file(self.folder, shard), name)
+            if not found and migrations.lacks_array(self.progress.format, name):
+                return None
+            array = self._pick(found, name)
             parts.append(array[max(0, envs.start - shard * size) : envs.stop - shard * size])
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
@@ -72,10 +78,11 @@ class Checkpoints:
 
     def open(self, step: int, shared_only: bool = False) -> Checkpoint:
         folder = self._of(step)
-        progress = Progress(**files.verify(folder / _SHARED))
+        progress = Progress(**{"format": 1, **files.verify(folder / _SHARED)})
         for shard in range(0 if shared_only else progress.shards):
             files.verify(_shard_file(folder, shard))
-        return Checkpoint(progress, files.read_arrays(folder / _SHARED), folder)
+        arrays = migrations.upgraded(progress.format, files.read_arrays(folder / _SHARED))
+        return Checkpoint(progress, arrays, folder)
 
     def write_local(self, step: int, shard: int, arrays: NamedArrays) -> None:
         self._withdraw(self._of(step))  # A damaged checkpoint of this step may be in the way.

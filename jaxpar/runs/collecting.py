@@ -11,6 +11,7 @@ import psutil
 
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.hosted_batch import batch_of
@@ -23,6 +24,7 @@ from jaxpar.runs.policy import Policy
 STRETCH = 50  # compiled steps between looks at whether every episode has ended
 
 
+@in_float32
 def collect(
     env: Task,
     policy: Callable[..., Any],

@@ -10,17 +10,21 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxpar.agents import AGENTS
+from jaxpar.agents.actor_critic import ActorCritic
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.core.agent import Agent
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.registry import look_up
-from jaxpar.core.settings import checked, setting
+from jaxpar.core.settings import checked, checked_group, setting
 from jaxpar.envs.making import name_of
-from jaxpar.physics import Randomize
+from jaxpar.physics import PhysicsName, Randomize
 from jaxpar.replay import ReplaySettings
 
 AGENT_NAME, SWEEP = "agent.name", "sweep."
 MAX_AGENTS = 4096
+# These describe the task, and mean the same to every agent. The others suit one kind of agent.
+_OF_THE_TASK = ("agent.gamma", "agent.min_std", "agent.normalize_rewards")
+_PACING = ("rollout_steps", "batch_size", "replay_ratio", "warmup_steps")
 PATHS = ("init_from", "prefill", "demonstrations")
 # The settings that `resume` may change. The others define the run.
 ADJUSTABLE = (
@@ -70,9 +74,7 @@ class Config:
 
     platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", "the kind of device")
     devices: int | Literal["auto"] = setting("auto", "how many devices to use", at_least=1)
-    physics: Literal["auto", "mjx", "warp", "native"] = setting(
-        "auto", "auto is native on a CPU, else mjx"
-    )
+    physics: PhysicsName = setting("auto", "auto is native on a CPU, else mjx if it can be")
     workers: int = setting(1, "processes that step a Gymnasium task", at_least=1, at_most=256)
 
     overlap: bool = setting(False, "collect on half the devices while the other half learn")
@@ -95,13 +97,21 @@ def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
     }
 
 
-def flatten(config: Config) -> dict[str, Any]:
-    agent_class = type(config.agent)
-    names = [name for name, entry in AGENTS.items() if entry.load() is agent_class]
+def agent_settings(agent: Agent) -> dict[str, Any]:
+    names = [name for name, entry in AGENTS.items() if entry.load() is type(agent)]
     if not names:
-        raise unknown("agent", agent_class.__name__, AGENTS)
-    flat: dict[str, Any] = {AGENT_NAME: names[0]}
-    for key in setting_fields(agent_class):
+        raise unknown("agent", type(agent).__name__, AGENTS)
+    return {"name": names[0], **vars(agent)}
+
+
+def build_agent(settings: Mapping[str, Any]) -> Agent:
+    own = {key: value for key, value in settings.items() if key != "name"}
+    return checked_group(look_up("agent", settings["name"], AGENTS).load(), "agent.", own)
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    flat: dict[str, Any] = {AGENT_NAME: agent_settings(config.agent)["name"]}
+    for key in setting_fields(type(config.agent)):
         group, _, name = key.rpartition(".")
         flat[key] = getattr(getattr(config, group) if group else config, name)
     return flat | {SWEEP + key: values for key, values in config.sweep.items()}
@@ -147,12 +157,24 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
 
 
 def for_agent(name: str, flat: Mapping[str, Any]) -> dict[str, Any]:
-    """`flat` without the settings that its own agent has and the agent `name` lacks."""
-    names = (str(flat.get(AGENT_NAME, "ddpg")), name)
-    if not set(names) <= AGENTS.keys():
+    """`flat`, less the settings that the agent `name` lacks or would take in another sense."""
+    if not {name, own := str(flat.get(AGENT_NAME, "ddpg"))} <= AGENTS.keys():
         return dict(flat)
-    old, new = (setting_fields(AGENTS[each].load()).keys() for each in names)
-    return {key: value for key, value in flat.items() if key.removeprefix(SWEEP) not in old - new}
+    old, new = AGENTS[own].load(), AGENTS[name].load()
+    dropped = setting_fields(old).keys() - setting_fields(new).keys()
+    if AGENT_NAME in flat and not are_related(own, name):
+        dropped |= {key for key in setting_fields(old) if key.startswith("agent.")}
+        dropped -= setting_fields(new).keys() & _OF_THE_TASK
+        dropped |= set(_PACING) if old.on_policy or new.on_policy else set()
+    return {key: value for key, value in flat.items() if key.removeprefix(SWEEP) not in dropped}
+
+
+def are_related(*names: str) -> bool:
+    """Whether the settings that these agents share mean the same to them."""
+    actor_critics = (
+        name in AGENTS and issubclass(AGENTS[name].load(), ActorCritic) for name in names
+    )
+    return len(set(names)) == 1 or all(actor_critics)
 
 
 def _sweep_values(key: str, values: Any, fields: dict[str, dataclasses.Field]) -> tuple[float, ...]:

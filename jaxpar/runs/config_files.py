@@ -10,7 +10,7 @@ import tomli_w
 
 from jaxpar.core.errors import JaxparError, unknown
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the presets inside the package, and a checkout beside it.
 _PRESETS = next(
     home / "configs" for home in (_PACKAGE, _PACKAGE.parent) if (home / "configs").is_dir()

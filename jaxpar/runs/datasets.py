@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxpar.core.env import Env
+from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
-from jaxpar.core.types import PyTree, Transition, by_path, shapes_of, show_shapes
+from jaxpar.core.precision import in_float32
+from jaxpar.core.types import ACHIEVED, DESIRED, PyTree, Transition, by_path, shapes_of, show_shapes
 from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.runs import files
 from jaxpar.runs.episodes import join_steps, split_episodes
@@ -46,6 +47,7 @@ def save_dataset(steps: Transition, env: Env, path: str | Path) -> Path:
     return path
 
 
+@in_float32
 def load_dataset(path: str | Path, env: Env, limit: tuple[str, int] | None = None) -> Transition:
     """A dataset's episodes as flat steps of `env`. `limit` names a bound on their number."""
     minari, path, like = _minari(), Path(path).expanduser(), batch_of(env).step_shapes()
@@ -61,8 +63,11 @@ def load_dataset(path: str | Path, env: Env, limit: tuple[str, int] | None = Non
             raise JaxparError("it has no steps")
         if limit and storage.total_steps > limit[1]:
             raise JaxparError(f"it has {storage.total_steps:,} steps. Raise {limit[0]} to that.")
-        episodes = storage.get_episodes(range(storage.total_episodes))
-        return join_steps([_as_steps(episode, env, like) for episode in episodes])
+        episodes = list(storage.get_episodes(range(storage.total_episodes)))
+        steps = join_steps([_as_steps(episode, env, like) for episode in episodes])
+        if missing := by_path(like.info).keys() - _infos(episodes[0], like).keys():
+            _check_unneeded(sorted(missing), steps, env)
+        return steps
     except (JaxparError, OSError, ValueError, KeyError, AssertionError, ImportError) as error:
         raise JaxparError(f"cannot use {path} as a Minari dataset: {error}") from error
 
@@ -103,17 +108,30 @@ def _check_spaces(storage: Any, env: Env) -> None:
             raise JaxparError(f"its {kind}s are {theirs}, and the task's are {ours}")
 
 
+def _infos(episode: dict[str, Any], like: Transition) -> dict[str, np.ndarray]:
+    infos = episode["infos"] or {}
+    return by_path(infos if isinstance(like.info, dict) else infos.get("info"))
+
+
+def _check_unneeded(missing: list[str], steps: Transition, env: Env) -> None:
+    """Minari's collector leaves infos out by default, and most rewards do not depend on them."""
+    if isinstance(env, GoalEnv):
+        verdict = jax.vmap(env.judge)(steps.next_obs[ACHIEVED], steps.obs[DESIRED], steps.info)
+        if not np.allclose(verdict.reward, steps.reward, rtol=1e-4, atol=1e-6):
+            raise JaxparError(f"its infos lack '{missing[0]}', which the task's reward needs")
+
+
 def _as_steps(episode: dict[str, Any], env: Env, like: Transition) -> Transition:
     length, obs = len(episode["rewards"]), episode["observations"]
     if not 1 <= length <= env.horizon:
         raise JaxparError(
             f"an episode has {length:,} steps, and the task's have 1 to {env.horizon}"
         )
-    infos = episode["infos"] or {}
-    infos = by_path(infos if isinstance(like.info, dict) else infos.get("info"))
-    if missing := by_path(like.info).keys() - infos.keys():
-        raise JaxparError(f"its infos lack '{missing.pop()}', which the task's reward needs")
-    info = [infos[name][-length:] for name in by_path(like.info)]
+    infos = _infos(episode, like)
+    info = [
+        infos.get(name, np.zeros((length, *part.shape)))[-length:]
+        for name, part in by_path(like.info).items()
+    ]
     step: Any = np.arange(length)
     last, terminated = step == length - 1, episode["terminations"][-1]
     given = Transition(

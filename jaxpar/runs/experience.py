@@ -7,6 +7,7 @@ from typing import TypeAlias
 import jax
 
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition, by_path
 from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.envs.making import Task
@@ -35,6 +36,7 @@ def preloads(plan: Plan) -> list[Preload]:
     return found
 
 
+@in_float32
 def load_replay(run: str | Path | Run, task: Task | None = None) -> Transition:
     """The replay of a run's newest checkpoint, as flat episodes with their original goals."""
     run = Run.open(run).alone()

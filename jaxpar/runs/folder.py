@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,12 +14,15 @@ from typing import Any
 import filelock
 
 from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.runs import config_files, files, group
+from jaxpar.runs import config_files, files, group, migrations
 from jaxpar.runs.config import Config, build, flatten
+from jaxpar.runs.migrations import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 POLICIES = ("best", "latest")
-_LOCK, _UNFINISHED = ".lock", ".creating"
+FAILURE = "failure.txt"
+_LOCK, _UNFINISHED, _METRICS = ".lock", ".creating", "metrics.jsonl"
+# What a run may have written by its first step, besides its manifest, config and task.
+_FIRST_OUTPUTS = (_METRICS, FAILURE, "policy-*.npz", "checkpoints/step-0/*", "tensorboard/jaxpar.*")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Run:
     """A run folder on disk."""
 
     path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser())
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -48,12 +55,16 @@ class Run:
         with self.locked():
             self._check_vacant()  # Another process may have come and gone meanwhile.
             files.write_text(self.path / _UNFINISHED, "")
+            if (self.path / "run.json").exists():
+                self._clear()
             yield
 
     def _check_vacant(self) -> None:
         path = self.path
         with files.explained(f"cannot write to {path}"):
             if (path / "run.json").exists():
+                if self._never_stepped():
+                    return
                 raise JaxparError(
                     f"{path} already holds a run. Continue it with `jaxpar resume`, or choose "
                     "another --out."
@@ -65,6 +76,27 @@ class Run:
                     f"{path} exists and is not an empty folder. Choose another --out."
                 )
 
+    def _never_stepped(self) -> bool:
+        """Then it holds nothing that its command would not make again."""
+        try:
+            return all(
+                [path.name for path in member.path.glob("checkpoints/*")] == ["step-0"]
+                and not any(line["env_steps"] for line in member.metrics)
+                for member in self.members.values()
+            )
+        except JaxparError:
+            return False
+
+    def _clear(self) -> None:
+        with files.explained(f"cannot write to {self.path}"):
+            for run in dict.fromkeys([self, *self.members.values()]):
+                for pattern in ("run.json", "config.toml", "task.json", *_FIRST_OUTPUTS):
+                    for path in run.path.glob(pattern):
+                        path.unlink()
+            for folder in sorted(self.path.glob("**/"), reverse=True):
+                with contextlib.suppress(OSError):  # One that holds a file of the user's stays.
+                    folder.rmdir()
+
     def write_config(self, config: Config) -> None:
         """Write this run's config and, for several seeds or a sweep, that of each member."""
         for name, each in (group.members(config) | {".": config}).items():
@@ -72,41 +104,50 @@ class Run:
 
     def write_manifest(self, provenance: Mapping[str, Any]) -> None:
         """This makes the folder a run, so it comes after all else that resuming needs."""
-        manifest = json.dumps({"format": FORMAT_VERSION, **provenance}, indent=2)
+        manifest = json.dumps({**provenance, "format": FORMAT_VERSION}, indent=2)
         files.write_text(self.path / "run.json", manifest + "\n")
         (self.path / _UNFINISHED).unlink(missing_ok=True)
 
     def note_resume(self, provenance: Mapping[str, Any]) -> None:
-        manifest = json.loads((self.path / "run.json").read_bytes())
+        manifest = self.manifest
         self.write_manifest(manifest | {"resumes": [*manifest.get("resumes", []), provenance]})
 
     @classmethod
     def open(cls, path: "str | Path | Run") -> "Run":
-        path = path.path if isinstance(path, Run) else Path(path).expanduser()
-        manifest = path / "run.json"
-        with files.explained(f"cannot read {manifest}"):
-            if not manifest.is_file():
-                raise JaxparError(f"{path} is not a run folder: it has no run.json")
-            text = manifest.read_bytes()
-        try:
-            version = int(json.loads(text)["format"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise JaxparError(f"{manifest} is damaged: {error}") from error
-        if version > FORMAT_VERSION:
+        run = cls(Path(path))
+        if (version := run.manifest["format"]) > FORMAT_VERSION:
             raise JaxparError(
-                f"{path} has run format {version}, and this jaxpar reads up to {FORMAT_VERSION}. "
-                "Upgrade jaxpar."
+                f"{run.path} has run format {version}, and this jaxpar reads up to "
+                f"{FORMAT_VERSION}. Upgrade jaxpar."
             )
-        return cls(path)
+        return run
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     @property
+    def manifest(self) -> dict[str, Any]:
+        file = self.path / "run.json"
+        with files.explained(f"cannot read {file}"):
+            if not file.is_file():
+                raise JaxparError(f"{self.path} is not a run folder: it has no run.json")
+            text = file.read_bytes()
+        try:
+            manifest = json.loads(text)
+            return manifest | {"format": int(manifest["format"])}
+        except (ValueError, KeyError, TypeError) as error:
+            raise JaxparError(f"{file} is damaged: {error}") from error
+
+    @property
     def config(self) -> Config:
-        file = self.path / "config.toml"
+        version, file = self.manifest["format"], self.path / "config.toml"
         flat = config_files.read(file)
-        return build(flat, dict.fromkeys(flat, str(file)))
+        sources = dict.fromkeys([*flat, "task"], str(file))
+        whole = flatten(build(flat, sources))
+        flat = migrations.added_settings(version, whole) | flat
+        if lost := [key for key, value in whole.items() if value is not None and key not in flat]:
+            raise JaxparError(f"{file} is damaged: it lacks {lost[0]}. Put that line back.")
+        return build(flat, sources)
 
     @property
     def members(self) -> dict[str, "Run"]:
@@ -115,35 +156,52 @@ class Run:
 
     def alone(self) -> "Run":
         """This run, which must be that of a single agent."""
-        first = next(iter(self.members.values()))
-        if first != self:
+        if (self.path / _METRICS).exists():  # A group has none, and the config may be damaged.
+            return self
+        if (first := next(iter(self.members.values()))) != self:
             raise JaxparError(f"{self.path} holds several runs. Name one, such as {first.path}.")
         return self
 
     @property
     def metrics(self) -> list[dict[str, float]]:
-        """One dict for each evaluation so far."""
-        path = self.alone().path / "metrics.jsonl"
-        try:
-            with files.explained(f"cannot read {path}"):
-                text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-            lines = text.splitlines()
-            if lines and not lines[-1].rstrip().endswith("}"):  # It was torn by a kill.
-                lines.pop()
-            return [json.loads(line) for line in lines if line.strip()]
-        except ValueError as error:
-            raise JaxparError(f"{path} is damaged: {error}") from error
+        """One dict for each evaluation so far. A damaged line is reported, and left out."""
+        lines = self.alone()._logged()
+        # The last one may have been torn by a kill, or may be being written.
+        if damaged := [number for number, line in list(lines.items())[:-1] if line is None]:
+            logging.getLogger("jaxpar").warning(
+                "Line %d of %s is damaged, and is left out.", damaged[0], self.path / _METRICS
+            )
+        return [line for line in lines.values() if line]
+
+    def _logged(self) -> dict[int, dict[str, float] | None]:
+        """By line number, with None for a line that is not an evaluation."""
+        path = self.path / _METRICS
+        with files.explained(f"cannot read {path}"):
+            text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+        lines = enumerate(text.splitlines(), start=1)
+        return {number: _evaluation(line) for number, line in lines if line.strip()}
 
     def log(self, metrics: Mapping[str, float]) -> None:
-        path = self.path / "metrics.jsonl"
+        path = self.path / _METRICS
         with files.explained(f"cannot write {path}"), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
             files.sync(file)
 
-    def rewind_metrics(self, env_steps: int) -> None:
-        """Drop the lines that a run which goes on from `env_steps` will write again."""
-        kept = [line for line in self.metrics if env_steps and line["env_steps"] <= env_steps]
-        files.write_text(self.path / "metrics.jsonl", "".join(f"{json.dumps(x)}\n" for x in kept))
+    def rewind(self, env_steps: int) -> None:
+        """Take out the lines that a run which goes on from `env_steps` will write again."""
+        lines = self._logged().values()
+        if any(line is None or line["env_steps"] > env_steps for line in lines):
+            self.keep_copy(env_steps)
+        kept = [line for line in lines if line and env_steps and line["env_steps"] <= env_steps]
+        files.write_text(self.path / _METRICS, "".join(f"{json.dumps(x)}\n" for x in kept))
+
+    def keep_copy(self, env_steps: int) -> None:
+        """Of the metrics and the policies, before a resume from `env_steps` replaces some."""
+        with files.explained(f"cannot write to {self.path}"):
+            folder = _claim(self.path / "superseded" / f"from-step-{env_steps}")
+            for path in (*self.path.glob(_METRICS), *self.path.glob("policy-*.npz")):
+                with files.replacing(folder / path.name) as copy:
+                    copy.write(path.read_bytes())
 
     def policy_file(self, which: str) -> Path:
         if which not in POLICIES:
@@ -151,8 +209,28 @@ class Run:
         return self.path / f"policy-{which}.npz"
 
 
-def fresh_path(task: str) -> Path:
+def _evaluation(line: str) -> dict[str, float] | None:
+    try:
+        values = json.loads(line)
+    except ValueError:
+        return None
+    whole = isinstance(values, dict) and {"env_steps", "wall_s"} <= values.keys()
+    return values if whole and all(isinstance(x, int | float) for x in values.values()) else None
+
+
+def fresh_folder(task: str) -> Path:
     name = re.sub(r"[^\w.-]", "-", task.rpartition(":")[2].partition("#")[0])
-    stem = f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    paths = (Path(stem if n == 1 else f"{stem}-{n}") for n in itertools.count(1))
-    return next(path for path in paths if not path.exists())
+    with files.explained("cannot write to runs"):
+        return _claim(Path(f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"))
+
+
+def _claim(stem: Path) -> Path:
+    """A new folder of that name, or else with a number. Making it keeps other processes out."""
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    path, numbers = stem, itertools.count(2)
+    while True:
+        try:
+            path.mkdir()
+            return path
+        except FileExistsError:
+            path = stem.with_name(f"{stem.name}-{next(numbers)}")

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until the state can be saved."""
+"""Ctrl-C, SIGTERM and SIGHUP, put off until the state can be saved."""
 
 import contextlib
 import signal
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from jaxpar.core.errors import Interrupted
+from jaxpar.core.errors import STOP_SIGNALS, Interrupted
 
 # Tools such as `timeout` send one signal twice.
 _DOUBLE_SECONDS = 1.0
@@ -27,7 +27,7 @@ class StopRequest:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         in_main = threading.current_thread() is threading.main_thread()  # No other can listen.
-        numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+        numbers = [number for number in STOP_SIGNALS if in_main and not _under_nohup(number)]
         previous = {number: signal.signal(number, self._receive) for number in numbers}
         try:
             yield
@@ -47,6 +47,10 @@ class StopRequest:
         if insists or not self.can_wait:
             self._abandoned = True
             raise KeyboardInterrupt
+
+
+def _under_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
 
 
 def interruptibly(work: Callable[[], Result]) -> Result:

@@ -11,8 +11,8 @@ from jaxpar.core.errors import Interrupted, JaxparError
 from jaxpar.engine.hosts import failing_together, largest_of_all, process_count
 from jaxpar.engine.profiling import time_stages
 from jaxpar.engine.seeds import unstack
-from jaxpar.runs import files, machine
-from jaxpar.runs.checkpoints import Checkpoint, Progress
+from jaxpar.runs import files, fingerprint, machine
+from jaxpar.runs.checkpoints import Progress
 from jaxpar.runs.config import fixed_settings
 from jaxpar.runs.episodes import deal_episodes
 from jaxpar.runs.folder import Run
@@ -33,16 +33,18 @@ class Loop:
         """`clock_zero` is the age of this process at which the run's `wall_s` reads 0."""
         self.plan, self.trainer, self.run, self.watcher = plan, plan.trainer, run, watcher
         configs = members(plan.config)
-        self._start = {name: start.checkpoints.get(name, Checkpoint()) for name in configs}
+        # A failed member runs on unrecorded. As a copy of another, its counters stay in step.
+        stand_in = next(iter(start.checkpoints.values()))
+        self._start = {name: start.checkpoints.get(name, stand_in) for name in configs}
         self._recorders = {
             name: Recorder(
                 config, Run(run.path / name), self._start[name].progress, start.failures.get(name)
             )
             for name, config in configs.items()
         }
-        env = self.trainer.program.envs.env
+        env = self.plan.env
         self._task_facts = seen_shapes(env), env.period and float(env.period)
-        self._preloads = start.preloads
+        self._preloads, self._task_changed = start.preloads, start.task_changed
         self._iterations = start.progress.env_steps // plan.iteration_steps
         self._clock_zero = clock_zero
         self._seconds: dict[str, float] = {}
@@ -106,7 +108,11 @@ class Loop:
         self.watcher.compiled(self._seconds["compile"])
         with failing_together():  # Only now that the checkpoint is known to fit.
             for _, _, recorder in self._healthy():
+                if self._task_changed:
+                    recorder.forget_scores(self.env_steps)
                 recorder.rewind(self.env_steps)
+            if self._task_changed and jax.process_index() == 0:
+                fingerprint.record({self.run, *self.run.members.values()}, self.plan.env)
         if self._iterations == 0:
             self._record(scores)
 
@@ -159,8 +165,8 @@ class Loop:
         lines, policies = {}, self._policies()
         with failing_together():
             self._check_learners()
-            for _, _, recorder in self._healthy():
-                recorder.check_envs(self.env_steps)
+            for index, _, recorder in self._healthy():
+                recorder.check_envs(self.env_steps, scores[index])
             for index, name, recorder in self._healthy():
                 lines[name] = recorder.record(progress | scores[index], policies[index])
         if lines:

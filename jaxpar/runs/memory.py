@@ -86,18 +86,22 @@ def exhaustion_explained() -> Iterator[None]:
 
 def _room(device: Any) -> float:
     if device.platform == "cpu":
-        return min([psutil.virtual_memory().available, *_job_limits()])
+        return min([psutil.virtual_memory().available, *job_limits()])
     return (device.memory_stats() or {}).get("bytes_limit", float("inf"))
 
 
-def _job_limits() -> list[int]:
+def job_limits(root: Path = Path("/")) -> list[int]:
     """What Slurm or a container allows this process, through Linux's control groups."""
-    own_groups = Path("/proc/self/cgroup")
-    if not own_groups.exists():
-        return []
-    group = Path(own_groups.read_text().rpartition("::")[2].strip())
-    paths = (Path(f"/sys/fs/cgroup/{each}/memory.max") for each in (group, *group.parents))
-    limits = (path.read_text().strip() for path in paths if path.exists())
+    own_groups, files = root / "proc/self/cgroup", []
+    for line in own_groups.read_text().splitlines() if own_groups.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for each in (group, *group.parents):
+            if not controllers:  # version 2
+                files.append(root / "sys/fs/cgroup" / each / "memory.max")
+            elif "memory" in controllers.split(","):
+                files.append(root / "sys/fs/cgroup/memory" / each / "memory.limit_in_bytes")
+    limits = (file.read_text().strip() for file in files if file.exists())
     return [int(limit) for limit in limits if limit != "max"]
 
 

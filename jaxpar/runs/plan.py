@@ -23,12 +23,30 @@ from jaxpar.runs.config import AGENT_NAME, Config, flatten
 from jaxpar.runs.group import members
 from jaxpar.runs.memory import Memory, estimate
 
+_MAIN_SETTINGS = [
+    f"agent.{name}"
+    for name in (
+        "hidden",
+        "lr",
+        "gamma",
+        "tau",
+        "noise",
+        "action_penalty",
+        "epsilon",
+        "initial_std",
+    )
+]
+
 
 @dataclass(frozen=True)
 class Plan:
     config: Config
     """With the device count and the physics resolved."""
     trainer: Trainer
+
+    @property
+    def env(self) -> Env:
+        return self.trainer.program.envs.env
 
     @property
     def sizes(self) -> Sizes:
@@ -56,7 +74,7 @@ class Plan:
     def summary(self) -> dict[str, str]:
         config, sizes = self.config, self.sizes
         drawn = sizes.updates * sizes.batch_size
-        env = self.trainer.program.envs.env
+        env = self.env
         relabels = isinstance(env, GoalEnv) and not config.agent.on_policy
         her = f", HER {config.replay.her}" * relabels
         count = len(members(config))
@@ -69,6 +87,7 @@ class Plan:
         updates += f" (replay ratio {drawn / self.iteration_steps:.3g})"
         return {
             "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, {seeds}",
+            "agent": _describe_agent(config),
             "device": device,
             "physics": _describe_physics(config, env),
             "iteration": f"{sizes.num_envs:,} envs x {sizes.rollout_steps} steps = "
@@ -127,7 +146,20 @@ def _describe_physics(config: Config, env: Env) -> str:
         return f"Gymnasium, in {config.workers} workers" if config.workers > 1 else "Gymnasium"
     if not env.physics:
         return "the task's own, in JAX"
-    return config.physics + f", {config.randomize.variants} variants" * bool(config.randomize)
+    variants = f", {config.randomize.variants} variants" * bool(config.randomize)
+    if reasons := env.physics.fallback_reasons:
+        return " ".join([f"{config.physics}{variants}, on the CPU and so slower.", *reasons])
+    return (
+        config.physics
+        + variants
+        + ", which may differ from C MuJoCo" * (config.physics == "stock-mjx")
+    )
+
+
+def _describe_agent(config: Config) -> str:
+    flat = flatten(config)
+    values = {key: config.sweep.get(key, flat[key]) for key in _MAIN_SETTINGS if key in flat}
+    return ", ".join(f"{key.partition('.')[2]} {value}" for key, value in values.items())
 
 
 def _on_one_device(config: Config) -> Config:

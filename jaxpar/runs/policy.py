@@ -12,8 +12,10 @@ from flax import traverse_util
 from jaxpar.core.agent import Agent
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
+from jaxpar.core.precision import in_float32, with_exact_products
 from jaxpar.core.types import PyTree, by_path, shapes_of, show_shapes
-from jaxpar.runs import files
+from jaxpar.runs import files, migrations
+from jaxpar.runs.config import agent_settings, build_agent
 from jaxpar.runs.folder import Run
 
 
@@ -30,10 +32,11 @@ class Policy:
         self.agent, self.params, self.observation_shapes = agent, params, shapes
         self.period = period
         """The seconds between its actions, if its task has a clock."""
-        self.pure = functools.partial(agent.policy, params)
+        self.pure = with_exact_products(functools.partial(agent.policy, params))
         """The same for one observation, as a JAX function for `jit` and `vmap`."""
         self._compiled = {False: jax.jit(self.pure), True: jax.jit(jax.vmap(self.pure))}
 
+    @in_float32
     def __call__(self, obs: PyTree) -> np.ndarray:
         obs = jax.tree.map(np.asarray, obs, is_leaf=lambda part: isinstance(part, list))
         given, wanted = shapes_of(obs), self.observation_shapes
@@ -53,6 +56,7 @@ class Policy:
 
     def save(self, path: Path, **about: Any) -> None:
         about |= {"observation_shapes": self.observation_shapes, "period": self.period}
+        about |= {"format": migrations.FORMAT_VERSION, "agent": agent_settings(self.agent)}
         files.write_arrays(path, by_path(self.params).items(), about)
 
 
@@ -64,8 +68,9 @@ def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
         raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")
     about = files.verify(path)
     shapes = {name: tuple(shape) for name, shape in about["observation_shapes"].items()}
-    params = traverse_util.unflatten_dict(files.read_arrays(path), sep="/")
-    return Policy(run.config.agent, params, shapes, about["period"])
+    arrays = migrations.upgraded(about.get("format", 1), files.read_arrays(path))
+    agent = build_agent(about["agent"]) if "agent" in about else run.config.agent
+    return Policy(agent, traverse_util.unflatten_dict(arrays, sep="/"), shapes, about["period"])
 
 
 def seen_shapes(env: Env) -> dict[str, tuple[int, ...]]:

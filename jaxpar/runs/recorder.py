@@ -9,11 +9,12 @@ from jaxpar.engine.tally import Tally, accumulate, means
 from jaxpar.runs import files
 from jaxpar.runs.checkpoints import Checkpoints, Progress
 from jaxpar.runs.config import Config
-from jaxpar.runs.folder import Run
+from jaxpar.runs.folder import FAILURE, Run
 from jaxpar.runs.policy import Policy
 from jaxpar.runs.tensorboard import Board
 
-FAILURE = "failure.txt"
+_NO_SCORE = (-math.inf, -math.inf)
+_FEWEST_DIVERGED = 3  # evaluation episodes that can be called most
 
 
 class Recorder:
@@ -23,11 +24,12 @@ class Recorder:
         self.config, self.run, self.failure = config, run, failure
         self.counted, self.top_success = progress.counted, progress.top_success
         self.checkpoints = Checkpoints(run)
-        self._kept = [step for step in self.checkpoints.steps() if step <= progress.env_steps]
+        # That of step 0 goes once there is another, so that a resume never silently starts over.
+        self._kept = [step for step in self.checkpoints.steps() if 0 < step <= progress.env_steps]
         self._writes = jax.process_index() == 0
         self._board: Board | None = None
         # The saved policy may be from after the checkpoint, and no worse one may replace it.
-        self._best = (-math.inf, -math.inf)
+        self._best = _NO_SCORE
         with contextlib.suppress(files.DamagedFileError):
             self._best = tuple(files.verify(run.policy_file("best"))["score"])
 
@@ -37,10 +39,17 @@ class Recorder:
 
     def rewind(self, env_steps: int) -> None:
         if self._writes:
-            self.run.rewind_metrics(env_steps)
+            self.run.rewind(env_steps)
             self.checkpoints.keep_only(self.checkpoints.steps())  # Clears half-written ones.
             if self.config.tensorboard:
                 self._board = Board(self.run)
+
+    def forget_scores(self, env_steps: int) -> None:
+        """Those of another task say nothing of which policy is the best at this one."""
+        self._best, self.top_success = _NO_SCORE, 0.0
+        if self._writes:
+            self.run.keep_copy(env_steps)
+            self.run.policy_file("best").unlink(missing_ok=True)
 
     def close(self) -> None:
         if self._board:
@@ -50,24 +59,41 @@ class Recorder:
         self.counted = accumulate(self.counted, rows)
 
     def check_learner(self, env_steps: int, finite: bool) -> None:
-        if not (finite and all(map(math.isfinite, means(self.counted).values()))):
+        losses = (value for name, value in means(self.counted).items() if name.startswith("learn/"))
+        if not (finite and all(map(math.isfinite, losses))):
             self._fail(
                 f"learning diverged by step {env_steps:,}; the saved policies and checkpoints are "
-                "from before. The usual cause is too high an agent.lr, or very large rewards."
+                "from before. The usual cause is too high an agent.lr."
             )
 
-    def check_envs(self, env_steps: int) -> None:
-        share, limit = means(self.counted).get("train/diverged", 0.0), self.config.max_diverged
-        if share > limit:
+    def check_envs(self, env_steps: int, scores: dict[str, float]) -> None:
+        config, remedy = self.config, "Check the task for NaNs, or shorten its physics timestep."
+        diverged, steps = self.counted.get("train/diverged", (0, 0))
+        if diverged > config.max_diverged * steps:
             self._fail(
-                f"{share:.1%} of env steps diverged by step {env_steps:,}, and max_diverged is "
-                f"{limit:g}. Check the task for NaNs, or shorten its physics timestep."
+                f"{diverged / steps:.1%} of env steps diverged by step {env_steps:,}, and "
+                f"max_diverged is {config.max_diverged:g}. {remedy}"
             )
+        # In long episodes a small share of the steps can end them all. The first few to end are
+        # no sample, since those that diverge end early.
+        _, finished = self.counted.get("train/length", (0, 0))
+        in_evaluation = round(scores.get("eval/diverged", 0.0) * config.eval_episodes)
+        for kind, lost, episodes, fewest in [
+            ("training", diverged, diverged + finished, max(config.num_envs / 2, _FEWEST_DIVERGED)),
+            ("evaluation", in_evaluation, config.eval_episodes, _FEWEST_DIVERGED),
+        ]:
+            if lost >= fewest and lost > max(0.5, config.max_diverged) * episodes:
+                self._fail(
+                    f"{lost:,.0f} of {episodes:,.0f} {kind} episodes diverged at step "
+                    f"{env_steps:,}. {remedy}"
+                )
 
     def record(self, line: dict[str, float], policy: Policy) -> dict[str, float]:
         """Keep an evaluation, and give its line with the training metrics added."""
         line, self.counted = line | means(self.counted), {}
         score = (line.get("eval/success", 0.0), line["eval/return"])
+        if line.get("eval/diverged", 0.0) > 0.5:
+            score = _NO_SCORE
         self.top_success, self._best = max(self.top_success, score[0]), max(self._best, score)
         self.save_latest(policy)
         if self._writes:

@@ -11,7 +11,8 @@ import numpy as np
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
-from jaxpar.engine.devices import find_devices, own
+from jaxpar.core.precision import in_float32
+from jaxpar.engine.devices import find_devices, own, releasing_programs
 from jaxpar.engine.evaluation import Evaluator
 from jaxpar.engine.seeds import check_seed, seed_keys, stack_agents
 from jaxpar.envs.making import Task
@@ -22,12 +23,15 @@ from jaxpar.runs.policy import Policy, load_policy
 from jaxpar.runs.trust import env_of
 
 
+@releasing_programs()
+@in_float32
 def evaluate(
     run: str | Path | Run,
     episodes: int = 100,
     *,
     task: Task | None = None,
     physics: str = "auto",
+    randomize: bool = True,
     gymnasium: str | None = None,
     seed: int = 0,
     policy: str = "best",
@@ -49,7 +53,7 @@ def evaluate(
             scores = _in_gymnasium(loaded, env, episodes, seed)
     else:
         devices = own(find_devices())
-        with contextlib.closing(env_of(run, task, physics)) as env:
+        with contextlib.closing(env_of(run, task, physics, randomize)) as env:
             scores = _in_jaxpar(loaded, env, devices, episodes, seed)
     return {"episodes": episodes, **scores}
 

@@ -1,7 +1,8 @@
 """Where training starts: from nothing, from another run's agent, or from a checkpoint."""
 
 import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import by_path
 from jaxpar.engine.hosts import failing_together, gather_text
+from jaxpar.runs import migrations
 from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from jaxpar.runs.config import Config, fixed_settings
 from jaxpar.runs.experience import Preload, preloads
 from jaxpar.runs.files import DamagedFileError, explained
-from jaxpar.runs.folder import Run
+from jaxpar.runs.folder import FAILURE, Run
 from jaxpar.runs.group import members
 from jaxpar.runs.plan import Plan
-from jaxpar.runs.recorder import FAILURE
 
 Report = Callable[[str], None]
 
@@ -29,6 +30,7 @@ class Start:
     """Why the other members no longer train."""
     preloads: list[Preload] = field(default_factory=list)
     """Only at step 0. A later checkpoint already holds them."""
+    task_changed: bool = False
 
     @property
     def progress(self) -> Progress:
@@ -50,7 +52,7 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
     found = None
     for step in reversed(store.steps()):
         try:
-            found = store.open(step, shared_only=True).arrays
+            found = (checkpoint := store.open(step, shared_only=True)).arrays
             break
         except DamagedFileError as error:
             report(f"{error}. Trying the checkpoint before it.")
@@ -61,14 +63,15 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
     wanted = {name: leaf.shape[1:] for name, leaf in by_path({"learner": learner}).items()}
     whole = by_path({"learner": plan.trainer.state_shapes[0].learner})
     given = {name: array.shape for name, array in found.items() if name.startswith("learner/")}
+    version = checkpoint.progress.format
     for name in [*wanted, *(given.keys() - whole.keys())]:
-        if given.get(name) != wanted.get(name):
+        if not migrations.lacks_array(version, name) and given.get(name) != wanted.get(name):
             raise JaxparError(
                 f"the agent of {source.path} does not fit: {name} is {given.get(name, 'absent')} "
                 f"there and {wanted.get(name, 'absent')} here. Both runs need the same agent.name "
                 "and agent.hidden, and tasks with the same observation and action shapes."
             )
-    return {name: found[name] for name in wanted}
+    return {name: found[name] for name in wanted if name in found}
 
 
 def latest_start(run: Run, plan: Plan, report: Report) -> Start:
@@ -84,7 +87,9 @@ def latest_start(run: Run, plan: Plan, report: Report) -> Start:
     if len(set(gather_text(str(steps)))) > 1:
         raise JaxparError(f"the processes see different checkpoints. They must share {run.path}.")
 
-    for step in reversed(steps):
+    # Format 1 kept its checkpoint of step 0 beside the later ones.
+    started = len(steps) > 1 or (run.manifest["format"] < 2 and _has_finished(run, stores, plan))
+    for step in reversed([step for step in steps if step or not started]):
         damage = ""
         with failing_together():
             try:
@@ -99,8 +104,18 @@ def latest_start(run: Run, plan: Plan, report: Report) -> Start:
         with failing_together():
             return Start(found, failures, [] if step else preloads(plan))
     raise JaxparError(
-        f"{run.path} has no whole checkpoint, and has been left as it is. To repeat the run, "
-        f"train from {run.path / 'config.toml'}."
+        f"{run.path} has no whole checkpoint, and has been left as it is. Its policies and "
+        f"metrics can still be used. To repeat the run, train from {run.path / 'config.toml'}."
+    )
+
+
+def _has_finished(run: Run, members: Iterable[str], plan: Plan) -> bool:
+    """As far as its metrics tell."""
+    goal = plan.config.stop_at_success or math.inf
+    return any(
+        line["env_steps"] >= run.config.total_steps or line.get("eval/success", 0) >= goal
+        for name in members
+        for line in Run(run.path / name).metrics[-1:]
     )
 
 

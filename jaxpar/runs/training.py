@@ -3,21 +3,24 @@
 import contextlib
 import dataclasses
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxpar.core import user_code
 from jaxpar.core.errors import JaxparError, import_extra
-from jaxpar.engine.devices import find_devices
+from jaxpar.core.precision import in_float32
+from jaxpar.engine.devices import find_devices, releasing_programs
 from jaxpar.engine.hosts import Hosts, failing_together, gather_text, stopping_with_peers
 from jaxpar.envs import TASKS
-from jaxpar.envs.making import Task
-from jaxpar.runs import machine, memory
+from jaxpar.envs.making import Task, code_of
+from jaxpar.runs import fingerprint, machine, memory
 from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.config import ADJUSTABLE, PATHS, Config, flatten
-from jaxpar.runs.folder import Run, fresh_path
+from jaxpar.runs.config import ADJUSTABLE, Config, flatten
+from jaxpar.runs.folder import Run, fresh_folder
 from jaxpar.runs.loading import load_config
 from jaxpar.runs.loop import Loop
 from jaxpar.runs.plan import Plan, make_plan
@@ -25,7 +28,14 @@ from jaxpar.runs.starts import Start, latest_start, new_start
 from jaxpar.runs.trust import task_of, trusted
 from jaxpar.runs.watcher import Watcher
 
+_WAYS_ON = """Its replay and its scores are of the old one. You can
+  undo the change;
+  start a new run from its agent, with `jaxpar train ... --init-from {}`;
+  or, if rewards and dynamics are the same, add --accept-changed-task."""
 
+
+@releasing_programs()
+@in_float32
 def train(
     source: Path | Config | Task,
     out: str | Path | None = None,
@@ -43,13 +53,12 @@ def train(
     watcher = watcher or Watcher()
     with _session(hosts) as held:
         config = load_config(source, sizes, **overrides)
-        given = {key: Path(path) for key in PATHS if (path := getattr(config, key))}
-        paths: dict[str, Any] = {key: str(p.expanduser().absolute()) for key, p in given.items()}
-        config = dataclasses.replace(config, **paths)
         plan = _agreed_plan(config, trusted(config.task), held)
-        run = Run(Path(gather_text(str(Path(out or fresh_path(config.task)).expanduser()))[0]))
         with failing_together():
             start = new_start(plan, watcher.noticed)
+        with failing_together():
+            out = out or (fresh_folder(config.task) if jax.process_index() == 0 else "")
+        run = Run(Path(gather_text(str(Path(out)))[0]))
         with failing_together():
             if jax.process_index() == 0:
                 held.enter_context(run.creating())
@@ -65,10 +74,13 @@ def train(
     return run
 
 
+@releasing_programs()
+@in_float32
 def resume(
     run: str | Path | Run,
     *,
     task: Task | None = None,
+    accept_changed_task: bool = False,
     hosts: Hosts | None = None,
     watcher: Watcher | None = None,
     **changes: Any,
@@ -76,7 +88,8 @@ def resume(
     """Continue a run from its newest checkpoint, or extend a finished one with `total_steps`.
 
     `changes` are settings that leave its meaning alone, such as `devices`. `task` says where
-    a task of your own is, if the run cannot.
+    a task of your own is, if the run cannot. If its code or model has changed, the run goes on
+    only with `accept_changed_task`.
     """
     watcher, called_at = watcher or Watcher(), machine.seconds_since_start()
     if fixed := sorted(changes.keys() - set(ADJUSTABLE)):
@@ -90,21 +103,24 @@ def resume(
         task = task_of(run, task)
         if task != config.task and TASKS.keys() & {task, config.task}:
             raise JaxparError(f"this run's task is {config.task}. Change tasks with --init-from.")
-        devices = find_devices(config.platform, config.devices)
+        find_devices(config.platform, config.devices)  # before anything else starts JAX
         with failing_together():
             if jax.process_index() == 0:
                 held.enter_context(run.locked())
                 _check_relatives_idle(run)
         plan = _agreed_plan(config, task, held)
         start = latest_start(run, plan, watcher.noticed)
+        changed = fingerprint.changes(run, plan.env)
+        start = dataclasses.replace(start, task_changed=bool(changed))
         loop = Loop(plan, run, start, watcher, clock_zero=called_at - start.progress.wall_s)
         if loop.finished:
             watcher.noticed(_why_finished(plan, run, loop.env_steps))
         else:
             with failing_together():
+                if changed and not accept_changed_task:
+                    raise JaxparError(f"{changed} {_WAYS_ON.format(shlex.quote(str(run.path)))}")
                 if jax.process_index() == 0:
-                    run.write_config(plan.config)
-                    run.note_resume({"env_steps": loop.env_steps, **machine.provenance(devices)})
+                    _note_resume(run, plan, task, loop.env_steps, changed)
             loop.train()
         loop.raise_failures()
     return run
@@ -123,7 +139,7 @@ def _agreed_plan(config: Config, task: str, held: contextlib.ExitStack) -> Plan:
     if config.tensorboard:
         import_extra("tensorboardX", "tensorboard")
     plan = make_plan(config, task)
-    held.callback(plan.trainer.program.envs.env.close)
+    held.callback(plan.env.close)
     own = {key: str(value) for key, value in flatten(plan.config).items()}
     own["task"] = task.partition("#")[0]  # Each process has its own name for an object.
     for process, theirs in enumerate(map(json.loads, gather_text(json.dumps(own)))):
@@ -140,11 +156,27 @@ def _agreed_plan(config: Config, task: str, held: contextlib.ExitStack) -> Plan:
 
 def _create(run: Run, plan: Plan, start: Start) -> None:
     run.write_config(plan.config)
+    runs = [Run(run.path / name) for name in dict.fromkeys([*start.checkpoints, "."])]
+    fingerprint.record(runs, plan.env)
     for name, checkpoint in start.checkpoints.items():
         Checkpoints(Run(run.path / name)).commit(checkpoint.progress, checkpoint.arrays.items())
-    provenance = machine.provenance(plan.trainer.devices)
-    for name in dict.fromkeys([*start.checkpoints, "."]):
-        Run(run.path / name).write_manifest(provenance)
+    provenance = _provenance(plan, plan.config.task)
+    for each in runs:
+        each.write_manifest(provenance)
+
+
+def _note_resume(run: Run, plan: Plan, task: str, env_steps: int, changed: str) -> None:
+    run.write_config(plan.config)
+    note = {"env_steps": env_steps, **_provenance(plan, task)}
+    for each in {run, *run.members.values()}:
+        each.note_resume(note | ({"task_changed": changed} if changed else {}))
+        if not (each.path / fingerprint.FILE).exists():
+            fingerprint.record([each], plan.env)
+
+
+def _provenance(plan: Plan, task: str) -> dict[str, Any]:
+    home = Path(user_code.origin(code)).parent if (code := code_of(task)) else Path()
+    return machine.provenance(plan.trainer.devices, home)
 
 
 def _check_relatives_idle(run: Run) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import shlex
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from jaxpar.core import user_code
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.envs.making import Task, code_of, make, name_of
+from jaxpar.runs import fingerprint
 from jaxpar.runs.folder import Run
 
 
@@ -27,10 +29,22 @@ def task_of(run: Run, named: Task | None = None) -> str:
     return task
 
 
-def env_of(run: Run, named: Task | None = None, physics: str = "auto") -> Env:
-    """The run's task, randomised as it was in training. A task that is `named` is as it stands."""
-    randomize = run.config.randomize if named is None else None
-    return make(task_of(run, named), physics, randomize=randomize)
+def env_of(
+    run: Run, named: Task | None = None, physics: str = "auto", randomize: bool = True
+) -> Env:
+    """The task that is `named`, or else the run's. The run's own is randomised as in training."""
+    config, task = run.config, task_of(run, named)
+    is_own = _class_in(task) == _class_in(config.task)
+    varies = randomize and is_own and not isinstance(named, Env)
+    env = make(task, physics, randomize=config.randomize if varies else None)
+    if is_own and (changes := fingerprint.changes(run, env)):
+        logging.getLogger("jaxpar").warning(changes)
+    return env
+
+
+def _class_in(task: str) -> str:
+    """What stays of a task's name when its file moves."""
+    return task.rpartition(":")[2].partition("#")[0]
 
 
 def trusted(task: str) -> str:

@@ -1,0 +1,42 @@
+"""What a run of format 1 means today. Its files are upgraded in memory, as they are read."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from jaxpar.physics.state import OPTIONAL
+
+FORMAT_VERSION = 2
+
+_MIN_STD = 0.01
+_SETTINGS = {"agent.min_std": _MIN_STD, "agent.normalize_rewards": False, "replay.far_weight": 1}
+# Format 1 kept none of these, so they start as in a new run.
+_ADDED_ARRAYS = re.compile(
+    rf"learner/rewards/.*|local/actors/worlds/state/(.*/)?({'|'.join(OPTIONAL)})"
+)
+
+
+def added_settings(version: int, known: Collection[str]) -> dict[str, Any]:
+    """Of the `known` settings, the values that a run of that format had without saying so."""
+    return {key: value for key, value in _SETTINGS.items() if key in known and version < 2}
+
+
+def lacks_array(version: int, name: str) -> bool:
+    return version < 2 and bool(_ADDED_ARRAYS.fullmatch(name))
+
+
+def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a policy, or of a checkpoint's shared state."""
+    if version >= 2:
+        return arrays
+    arrays = dict(arrays)
+    for name in [name for name in arrays if name.endswith("/variance")]:
+        arrays[name.removesuffix("variance") + "min_std"] = np.array(_MIN_STD, np.float32)
+    if "learner/reward_range" in arrays:
+        arrays["learner/rewards/range"] = arrays.pop("learner/reward_range")
+    if "learner/schedule/left" in arrays:
+        done = arrays.pop("learner/schedule/length") - arrays.pop("learner/schedule/left")
+        arrays["learner/schedule/steps"] = np.array([0, done], np.uint32)
+    return arrays
