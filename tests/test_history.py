@@ -10,7 +10,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import jax
+import numpy as np
 import psutil
 import pytest
 
@@ -19,10 +21,11 @@ from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.runs import files, fingerprint
 from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.runs.fingerprint import Fingerprint
 from jaxpar.runs.folder import fresh_folder
 from jaxpar.runs.trust import env_of
 from tests.helpers import config_file, contents, running, slow, small_config, wait_until
-from tests.probes import SLIDER_XML
+from tests.probes import SLIDER_XML, Point
 
 TASK = """
 from pathlib import Path
@@ -107,6 +110,32 @@ def test_comments_colours_and_a_move_are_no_change_and_keep_the_randomisation(ho
     assert (fingerprint.changes(run, env), env.physics.randomize.mass) == ("", 0.5)
     assert not env_of(run, f"{home}/task.py:Cart", randomize=False).physics.randomize
     assert not env_of(run, "slider").physics.randomize
+
+
+class Aiming(Point):
+    def __init__(self, target=(0, 0)):
+        self.target = np.array(target)
+
+
+def test_another_class_or_other_attributes_are_a_change_and_a_scripts_own_file_is_not(monkeypatch):
+    def changes(now, before):
+        return Fingerprint.of(now).changes_since(before)
+
+    before = Fingerprint.of(Aiming())
+    assert changes(Aiming((0, 1)), before) == ["target"]
+    assert changes(Point(), before) == ["its name, from Aiming to Point,"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Aiming, "__module__", "__main__")
+        in_script = Fingerprint.of(Aiming())
+    assert len(in_script.sources) < len(before.sources)
+    assert changes(Aiming(), in_script) == []
+
+
+def test_how_a_gymnasium_env_is_registered_is_part_of_it(monkeypatch):
+    name = "gymnasium:tests.gymnasium_probes:Prize-v0"
+    before = Fingerprint.of(jaxpar.make(name))
+    monkeypatch.setitem(gymnasium.spec("Prize-v0").kwargs, "ends", False)
+    assert Fingerprint.of(jaxpar.make(name)).changes_since(before) == ["ends"]
 
 
 def test_an_accepted_change_chooses_the_best_policy_anew(home, run):

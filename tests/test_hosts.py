@@ -46,6 +46,7 @@ def last_words(process, seconds=90):
             id="everything",
             marks=pytest.mark.slow,
         ),
+        pytest.param({"devices": 2, "physics": "warp"}, id="warp", marks=pytest.mark.warp),
     ],
 )
 def test_two_processes_equal_one_with_the_same_devices(launch, tmp_path, settings):
@@ -68,6 +69,15 @@ def test_two_processes_equal_one_with_the_same_devices(launch, tmp_path, setting
         ]
         params = [jaxpar.load_policy(run, "latest").params for run in (actual, expected)]
         chex.assert_trees_all_close(*params, atol=1e-5)
+
+
+@pytest.mark.peers
+def test_a_playground_env_trains_in_two_processes(launch):
+    pair, start = launch
+    flags = ["--task=playground:CartpoleBalance", "--replay.capacity=16000", "--eval-episodes=2"]
+    processes = [start(command, *flags) for command in pair]
+    errors = [each.communicate(timeout=300)[1] for each in processes]
+    assert [each.returncode for each in processes] == [0, 0], errors
 
 
 @pytest.mark.parametrize(
@@ -165,6 +175,7 @@ MPI |= {f"OMPI_COMM_WORLD_{name}": "2" for name in ("SIZE", "LOCAL_SIZE")}
         (SLURM | {"CUDA_VISIBLE_DEVICES": "5"}, ("gpu07:61441", 9, 3, None)),
         (SLURM | {"SLURM_NODEID": "4", "SLURM_LOCALID": "0"}, ("gpu07:61441", 9, 3, None)),
         (SLURM | {"JAX_LOCAL_DEVICE_IDS": "0,1"}, ("gpu07:61441", 9, 3, None)),
+        (SLURM | {"SLURM_GPUS_PER_TASK": "4"}, ("gpu07:61441", 9, 3, None)),
         (SLURM | {"JAX_COORDINATOR_ADDRESS": "head:5"}, ("head:5", 9, 3, [1])),
         (MPI | {"OMPI_MCA_orte_hnp_uri": "8192.0;tcp://head,other:3"}, ("head:61442", 2, 1, [1])),
     ],

@@ -90,6 +90,7 @@ def test_a_whirling_body_stays_on_its_anchor_until_that_is_switched_off(name):
     if name == "native":
         states, _ = play(name, xml, 500, eq_active=jnp.array([False]), **whirl)
         assert states.qpos[0, 1] == pytest.approx(3)
+        assert abs(play(name, xml, 500, eq_active=None, **whirl)[0].qpos[0, 1]) < 0.51
 
 
 @each_physics

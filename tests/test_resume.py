@@ -149,6 +149,8 @@ def test_a_new_run_starts_from_a_trained_agent_even_if_killed_at_once(half, tmp_
     assert [bound.tolist() for bound in policies[0].pop("actions").values()] == [[5], [-3]]
     assert [bound.tolist() for bound in trained.pop("actions").values()] == [[3], [-1]]
     chex.assert_trees_all_equal(policies[0], trained)
+    # The new task's rewards may be in other units. Each step counts once more in hindsight.
+    assert Checkpoints(run).open(80).arrays["learner/rewards/moments/rows"][1] == 2 * 80
 
 
 @pytest.mark.parametrize(

@@ -181,8 +181,7 @@ class ActorCritic(Agent):
         return self.outputs(state, critics, inputs, action).mean(axis=-1)
 
     def transferable(self, state: PyTree) -> PyTree:
-        adapter, rewards = state.adapter.transferable(), state.rewards._replace(range=None)
-        return state._replace(adapter=adapter, rewards=rewards, actor_wait=None)
+        return state._replace(adapter=state.adapter.transferable(), rewards=None, actor_wait=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         # The slow average acts more steadily than the actor that it follows.

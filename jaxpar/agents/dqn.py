@@ -88,8 +88,7 @@ class DQN(Agent):
         return state._replace(critic=critic), metrics
 
     def transferable(self, state: PyTree) -> PyTree:
-        adapter, rewards = state.adapter.transferable(), state.rewards._replace(range=None)
-        return state._replace(adapter=adapter, rewards=rewards, schedule=None)
+        return state._replace(adapter=state.adapter.transferable(), rewards=None, schedule=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         return state.adapter.policy_params(state.critic.target)

@@ -137,7 +137,7 @@ class PPO(Agent):
         return (state.returns.mean + state.returns.std * output)[..., 0]
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(adapter=state.adapter.transferable(), schedule=None)
+        return state._replace(adapter=state.adapter.transferable(), rewards=None, schedule=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         return state.adapter.policy_params(state.params["actor"])

@@ -42,8 +42,10 @@ class Env(ABC):
         """An `MjData` to draw in place of the simulated model. Joints follow their namesakes."""
         return None
 
-    def close(self) -> None:  # noqa: B027
-        """Let go of any worker processes."""
+    def close(self) -> None:
+        """Let go of any worker processes and threads. The task can still be used."""
+        if self.physics:
+            self.physics.close()
 
     def policy_sees(self, path: str) -> bool:
         return not any(f"{path}/".startswith(f"{part}/") for part in self.critic_only)

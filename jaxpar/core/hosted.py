@@ -16,8 +16,9 @@ class HostedEnv(Env):
 
     blank: Outcome
     """One world's outcome, for its shapes and types."""
-    source: type
-    """The class of its worlds."""
+    name: str
+    source: Any
+    """One of its worlds, to look at."""
 
     @abstractmethod
     def start(self, pool: int, seeds: np.ndarray, chosen: np.ndarray) -> PyTree:

@@ -9,6 +9,7 @@ import re
 from typing import NamedTuple
 
 _FIRST_PORT, _PORTS = 61440, 4096
+_ALREADY_DEALT = ("JAX_LOCAL_DEVICE_IDS", "SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND")
 
 
 class Place(NamedTuple):
@@ -21,8 +22,8 @@ class Place(NamedTuple):
 
     @property
     def device_ids(self) -> list[int] | None:
-        """This process's share of the node's GPUs. None leaves the choice to JAX's variable."""
-        if self.local_processes == 1 or os.environ.get("JAX_LOCAL_DEVICE_IDS"):
+        """This process's share of the node's GPUs. None is all that JAX lets it see."""
+        if self.local_processes == 1 or any(map(os.environ.get, _ALREADY_DEALT)):
             return None
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         each = len(visible.split(",")) // self.local_processes if visible else 1

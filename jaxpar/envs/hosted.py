@@ -39,8 +39,8 @@ class GymnasiumTask(HostedEnv):
             getattr(sample.unwrapped, "dt", None),
         )
         self.observation_space, self.action_space = sample.observation_space, sample.action_space
-        self.source = type(sample.unwrapped)
-        self._sample, self._id, self._count = sample, env_id, workers
+        self.name, self.source = env_id, sample.unwrapped
+        self._sample, self._count = sample, workers
         self._workers: Any = None
         sample.reset(seed=0)
         self.action_space.seed(0)
@@ -78,7 +78,7 @@ class GymnasiumTask(HostedEnv):
     def _call(self, method: str, *arguments: Any) -> list[Any]:
         if self._workers is None:
             makers = [
-                functools.partial(Worker, self._id, n, self._count) for n in range(self._count)
+                functools.partial(Worker, self.name, n, self._count) for n in range(self._count)
             ]
             # JAX has threads, which a fork would not bring along.
             self._workers = (

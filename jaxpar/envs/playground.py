@@ -23,10 +23,14 @@ class PlaygroundTask(Env):
     def __init__(self, name: str):
         with contextlib.redirect_stdout(io.StringIO()):  # Its imports announce themselves.
             registry = import_extra("mujoco_playground", "playground").registry
+            mjx = import_extra("jaxpar.physics.mjx.library", "playground").mjx
         if name not in registry.ALL_ENVS:
             raise unknown("Playground env", name, registry.ALL_ENVS)
         config = registry.get_default_config(name)
         self._env = registry.load(name, config, {"impl": "jax"})
+        if jax.devices()[0] not in jax.local_devices():
+            # Playground has put the model on the first device of all, which is another process's.
+            self._env._mjx_model = mjx.put_model(self._env.mj_model, jax.local_devices()[0], "jax")
         self._repeat = config.action_repeat
         self.horizon = config.episode_length // self._repeat
         self.period = self._env.dt * self._repeat

@@ -87,6 +87,9 @@ class Physics(ABC):
         # C MuJoCo's own test, which NaN fails too.
         return state, fields, failed | ~(jnp.abs(values) < mujoco.mjMAXVAL).all()
 
+    def close(self) -> None:  # noqa: B027
+        """Let go of what is kept only to save time."""
+
     def raise_faults(self) -> None:  # noqa: B027
         """On the host, raise for what went wrong in compiled steps and is not just a divergence."""
 

@@ -16,6 +16,8 @@ from jaxpar.physics.base import Physics
 from jaxpar.physics.fields import SENSOR_STAGES, Fields
 from jaxpar.physics.state import PhysicsState
 
+_WHOLE_STATE = mujoco.mjtState.mjSTATE_INTEGRATION
+
 
 class NativePhysics(Physics):
     name = "native"
@@ -24,10 +26,15 @@ class NativePhysics(Physics):
         # Devices call in at the same time, and a Batch must not be shared between threads.
         self._idle: defaultdict[int, list[Batch]] = defaultdict(list)
         self._skipped = [s for s in SENSOR_STAGES if s.is_skipped(self.model, self.fields)]
+        self._default_row = np.empty(mujoco.mj_stateSize(self.model, _WHOLE_STATE))
+        mujoco.mj_getState(self.model, self._defaults, self._default_row, _WHOLE_STATE)
         # Divergence is counted, so MuJoCo need not leave a log file in the user's folder too.
         log = mujoco.MjLogConfig.get()
         log.logto_file &= log.logfile != "MUJOCO_LOG.TXT"
         log.set()
+
+    def close(self) -> None:
+        self._idle.clear()
 
     def forward(self, state: PhysicsState) -> Fields:
         return self._call(0, state, self.fields)[0]
@@ -76,7 +83,7 @@ class NativePhysics(Physics):
             if "energy" in self.fields:
                 model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_ENERGY)
             batch = Batch(model, count, self.threads)
-        batch.state[...] = batch.warning[...] = 0
+        batch.state[...], batch.warning[...] = self._default_row, 0
         for name, part in state.arrays.items():
             rows = batch.bind(name)
             rows[...] = part.reshape(rows.shape)
@@ -94,7 +101,7 @@ class NativePhysics(Physics):
         for world, row in enumerate(batch.state):
             if self.variants:
                 batch.get_model(world, model)
-            mujoco.mj_setState(model, data, row, mujoco.mjtState.mjSTATE_INTEGRATION)
+            mujoco.mj_setState(model, data, row, _WHOLE_STATE)
             mujoco.mj_forward(model, data)
             for stage in self._skipped:
                 stage.run(model, data)

@@ -50,7 +50,7 @@ def _winning(ring: Ring) -> Callable[[jax.Array], jax.Array]:
     reward, ended = ring.data.reward, ring.data.terminated
     written = jnp.arange(ring.capacity) < ring.size[:, None]
     best_unfinished = reward.max(where=written & ~ended, initial=-jnp.inf)
-    # Until a sparse reward first comes nothing tells, and most such tasks do end on success.
-    unrewarded = jnp.all(reward == best_unfinished, where=written)
     least = reward.min(where=ended & (reward > best_unfinished), initial=jnp.inf)
+    # Until a sparse reward first comes nothing tells, and most such tasks do end on success.
+    unrewarded = jnp.all((reward == best_unfinished) | ended, where=written) & (least == jnp.inf)
     return lambda other: jnp.where(unrewarded, other > best_unfinished, other >= least)

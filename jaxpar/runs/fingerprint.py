@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import json
 import math
+import operator
 import site
 import sys
 import sysconfig
@@ -14,7 +15,9 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+import jax
 import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS
@@ -39,25 +42,33 @@ _LOOKS = ("_rgba", "_matid", "_group", "_castshadow")
 
 @dataclass(frozen=True)
 class Fingerprint:
+    """Hashes are of the parsed code, which comments and layout do not change."""
+
+    name: str
+    """Of its class, or its Gymnasium ID."""
+    methods: dict[str, str] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
-    """By file, a hash of its code, which comments and layout do not change."""
+    """By file. A script or a notebook is not among them, since most of it is not the task."""
     numbers: dict[str, float] = field(default_factory=dict)
-    """The task's own numbers, and a weighted sum of each array of its model."""
+    """A weighted sum of each numeric attribute, and of each array of the model."""
 
     @classmethod
     def of(cls, env: Env) -> "Fingerprint":
-        kind = env.source if isinstance(env, HostedEnv) else type(env)
-        if kind.__module__.partition(".")[0] in _VERSIONED:
-            return cls()
-        sources, own = dict(_sources(kind)), dict(inspect.getmembers_static(env))
-        numbers = {
-            f"self.{name}": float(value)
-            for name, value in own.items()
-            if isinstance(value, int | float) and not name.startswith("_") and name != "period"
-        }
-        if env.physics:
-            numbers |= {"substeps": float(env.physics.substeps), **_sums(env.physics.model)}
-        return cls(sources, {name: x for name, x in numbers.items() if math.isfinite(x)})
+        task: Any = env
+        attributes = dict(inspect.getmembers_static(env)) | {"period": None}  # It is cached late.
+        name, modules, model = type(env).__name__, [], env.physics and env.physics.model
+        if isinstance(env, HostedEnv):
+            task, (module, _, name) = env.source, env.name.rpartition(":")
+            modules, model = [module], getattr(task, "model", None)
+            attributes = {"horizon": env.horizon, **task.spec.kwargs}
+        kinds = [kind for kind in type(task).__mro__ if _is_the_users(kind, type(task))]
+        values = {key: value for key, value in attributes.items() if not key.startswith("_")}
+        if not (kinds or any(modules)):
+            return cls(name)
+        if isinstance(model, mujoco.MjModel):
+            values |= _arrays(model) | ({"substeps": env.physics.substeps} if env.physics else {})
+        sources = _sources([*(kind.__module__ for kind in kinds), *modules])
+        return cls(name, dict(_methods(kinds)), dict(sources), dict(_sums(values)))
 
     @classmethod
     def read(cls, run: Run) -> "Fingerprint | None":
@@ -72,14 +83,20 @@ class Fingerprint:
 
     def changes_since(self, before: "Fingerprint") -> list[str]:
         """A file may have moved, and another machine may round a model's constants otherwise."""
+        if self.name != before.name:
+            return [f"its name, from {before.name} to {self.name},"]
+        methods = [k for k, code in self.methods.items() if before.methods.get(k, code) != code]
+        some_are_gone = set(before.sources.values()) - set(self.sources.values())
+        known = before.sources.values()
         edited = [
-            name for name, code in self.sources.items() if code not in before.sources.values()
+            file for file, code in self.sources.items() if some_are_gone and code not in known
         ]
-        return edited + [
+        numbers = [
             name
             for name, now in self.numbers.items()
             if not math.isclose(now, before.numbers.get(name, now), rel_tol=1e-7, abs_tol=1e-9)
         ]
+        return [*methods, *edited, *numbers]
 
 
 def record(runs: Iterable[Run], env: Env) -> None:
@@ -96,37 +113,44 @@ def changes(run: Run, env: Env) -> str:
     return shown and f"The task is not the one that {run.path} was trained on: {shown} changed."
 
 
-def _sources(task: type) -> Iterator[tuple[str, str]]:
-    """The files of the task's classes, and the user's own modules that those import."""
-    queue: list[tuple[Path, str | None]] = []
-    for kind in task.__mro__:
-        module, package = sys.modules.get(kind.__module__), kind.__module__.partition(".")[0]
-        file = Path(getattr(module, "__file__", None) or kind.__module__).resolve()
-        if package == "__main__":  # The rest of a script or a notebook is not the task.
-            yield from _methods(kind)
-        elif package not in _VERSIONED and (task.__module__.startswith(package) or _is_own(file)):
-            queue.append((file, getattr(module, "__package__", None)))
-    seen = set()
-    for file, parent in queue:
-        if file.suffix == ".py" and file.is_file() and file not in seen:
-            seen.add(file)
+def _is_the_users(kind: type, task: type) -> bool:
+    """An installed package is a library, unless it is the one that has the task."""
+    package = kind.__module__.partition(".")[0]
+    if package in ("builtins", *_VERSIONED):
+        return False
+    return package == task.__module__.partition(".")[0] or _is_own(_file_of(kind.__module__))
+
+
+def _file_of(module: str) -> Path:
+    """A task's file is run under its own path as its name."""
+    return Path(getattr(sys.modules.get(module), "__file__", None) or module).resolve()
+
+
+def _sources(modules: list[str]) -> Iterator[tuple[str, str]]:
+    """The files of these modules, and of the user's own that those import."""
+    queue = list(dict.fromkeys(modules))
+    for module in queue:
+        if module != "__main__" and (file := _file_of(module)).suffix == ".py" and file.is_file():
             tree = ast.parse(file.read_bytes())
             yield str(file), _digest(tree)
-            queue.extend(found for found in _imports(tree, parent) if _is_own(found[0]))
+            for name in _imports(tree, getattr(sys.modules.get(module), "__package__", None)):
+                if name in sys.modules and name not in queue and _is_own(_file_of(name)):
+                    queue.append(name)
 
 
-def _methods(kind: type) -> Iterator[tuple[str, str]]:
-    for name, method in vars(kind).items():
-        with contextlib.suppress(OSError, TypeError):  # It is no function, or has no source.
-            code = "if 1:\n" + textwrap.indent(inspect.getsource(method), " ")
-            yield f"{kind.__name__}.{name}", _digest(ast.parse(code))
+def _methods(kinds: list[type]) -> Iterator[tuple[str, str]]:
+    for kind in kinds:
+        for name, method in vars(kind).items():
+            with contextlib.suppress(OSError, TypeError, SyntaxError):  # It has no such source.
+                code = "if 1:\n" + textwrap.indent(inspect.getsource(method), " ")
+                yield f"{kind.__name__}.{name}", _digest(ast.parse(code))
 
 
 def _is_own(file: Path) -> bool:
     return not any(file.is_relative_to(home) for home in _LIBRARIES)
 
 
-def _imports(tree: ast.AST, package: str | None) -> list[tuple[Path, str | None]]:
+def _imports(tree: ast.AST, package: str | None) -> list[str]:
     names = []
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -134,20 +158,25 @@ def _imports(tree: ast.AST, package: str | None) -> list[tuple[Path, str | None]
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    modules = (sys.modules[name] for name in names if name in sys.modules)
-    found = ((getattr(module, "__file__", None), module.__package__) for module in modules)
-    return [(Path(file).resolve(), parent) for file, parent in found if file]
+    return names
 
 
 def _digest(tree: ast.AST) -> str:
     return hashlib.sha256(ast.unparse(tree).encode()).hexdigest()
 
 
-def _sums(model: mujoco.MjModel) -> dict[str, float]:
-    sums = {}
-    for name in sorted({*MODEL_FIELDS, *_ASSETS}):
-        owner, _, own_name = name.rpartition(".")
-        if not (name.startswith(_FOR_DRAWING) or name.endswith(_LOOKS)):
-            values = np.ravel(getattr(model.opt if owner else model, own_name))
-            sums[f"model.{name}"] = float(values @ (2 + np.sin(np.arange(values.size))))
-    return sums
+def _arrays(model: mujoco.MjModel) -> dict[str, Any]:
+    names = sorted({*MODEL_FIELDS, *_ASSETS})
+    names = [n for n in names if not (n.startswith(_FOR_DRAWING) or n.endswith(_LOOKS))]
+    return {f"model.{name}": operator.attrgetter(name)(model) for name in names}
+
+
+def _sums(values: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    numeric = int | float | np.number | np.ndarray | jax.Array
+    for name, value in values.items():
+        leaves = jax.tree.leaves(value) if isinstance(value, tuple | list) else [value]
+        if leaves and all(isinstance(leaf, numeric) for leaf in leaves):
+            with contextlib.suppress(TypeError, ValueError):  # An array may hold keys or text.
+                flat = np.concatenate([np.ravel(leaf).astype(float) for leaf in leaves])
+                weights = 2 + np.sin(np.arange(flat.size))
+                yield name, float(np.nan_to_num(flat, posinf=0, neginf=0) @ weights)

@@ -107,9 +107,10 @@ class Loop:
             scores = interruptibly(self.trainer.evaluate)
         self.watcher.compiled(self._seconds["compile"])
         with failing_together():  # Only now that the checkpoint is known to fit.
-            for _, _, recorder in self._healthy():
+            policies = self._policies()
+            for index, _, recorder in self._healthy():
                 if self._task_changed:
-                    recorder.forget_scores(self.env_steps)
+                    recorder.choose_best_anew(self.env_steps, scores[index], policies[index])
                 recorder.rewind(self.env_steps)
             if self._task_changed and jax.process_index() == 0:
                 fingerprint.record({self.run, *self.run.members.values()}, self.plan.env)

@@ -44,12 +44,12 @@ class Recorder:
             if self.config.tensorboard:
                 self._board = Board(self.run)
 
-    def forget_scores(self, env_steps: int) -> None:
-        """Those of another task say nothing of which policy is the best at this one."""
+    def choose_best_anew(self, env_steps: int, scores: dict[str, float], policy: Policy) -> None:
+        """Scores in another task say nothing of which policy is the best at this one."""
         self._best, self.top_success = _NO_SCORE, 0.0
         if self._writes:
             self.run.keep_copy(env_steps)
-            self.run.policy_file("best").unlink(missing_ok=True)
+        self._keep_if_best(scores, policy)
 
     def close(self) -> None:
         if self._board:
@@ -91,14 +91,9 @@ class Recorder:
     def record(self, line: dict[str, float], policy: Policy) -> dict[str, float]:
         """Keep an evaluation, and give its line with the training metrics added."""
         line, self.counted = line | means(self.counted), {}
-        score = (line.get("eval/success", 0.0), line["eval/return"])
-        if line.get("eval/diverged", 0.0) > 0.5:
-            score = _NO_SCORE
-        self.top_success, self._best = max(self.top_success, score[0]), max(self._best, score)
         self.save_latest(policy)
+        self._keep_if_best(line, policy)
         if self._writes:
-            if score == self._best:
-                policy.save(self.run.policy_file("best"), score=score)
             self.run.log(line)
             if self._board:
                 self._board.write([line])
@@ -113,6 +108,14 @@ class Recorder:
         (self.run.path / FAILURE).unlink(missing_ok=True)
         self._kept = [*self._kept, newest][-self.config.checkpoints_kept :]
         self.checkpoints.keep_only(self._kept)
+
+    def _keep_if_best(self, scores: dict[str, float], policy: Policy) -> None:
+        score = (scores.get("eval/success", 0.0), scores["eval/return"])
+        if scores.get("eval/diverged", 0.0) > 0.5:
+            score = _NO_SCORE
+        self.top_success, self._best = max(self.top_success, score[0]), max(self._best, score)
+        if self._writes and score == self._best:
+            policy.save(self.run.policy_file("best"), score=score)
 
     def _fail(self, reason: str) -> None:
         """From now on this agent replaces no policy and no checkpoint."""

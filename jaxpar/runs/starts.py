@@ -10,9 +10,8 @@ import numpy as np
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import by_path
 from jaxpar.engine.hosts import failing_together, gather_text
-from jaxpar.runs import migrations
 from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from jaxpar.runs.config import Config, fixed_settings
+from jaxpar.runs.config import Config, fixed_settings, flatten
 from jaxpar.runs.experience import Preload, preloads
 from jaxpar.runs.files import DamagedFileError, explained
 from jaxpar.runs.folder import FAILURE, Run
@@ -52,7 +51,7 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
     found = None
     for step in reversed(store.steps()):
         try:
-            found = (checkpoint := store.open(step, shared_only=True)).arrays
+            found = store.open(step, shared_only=True).arrays
             break
         except DamagedFileError as error:
             report(f"{error}. Trying the checkpoint before it.")
@@ -63,15 +62,17 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
     wanted = {name: leaf.shape[1:] for name, leaf in by_path({"learner": learner}).items()}
     whole = by_path({"learner": plan.trainer.state_shapes[0].learner})
     given = {name: array.shape for name, array in found.items() if name.startswith("learner/")}
-    version = checkpoint.progress.format
     for name in [*wanted, *(given.keys() - whole.keys())]:
-        if not migrations.lacks_array(version, name) and given.get(name) != wanted.get(name):
+        if given.get(name) != wanted.get(name):
             raise JaxparError(
                 f"the agent of {source.path} does not fit: {name} is {given.get(name, 'absent')} "
                 f"there and {wanted.get(name, 'absent')} here. Both runs need the same agent.name "
                 "and agent.hidden, and tasks with the same observation and action shapes."
             )
-    return {name: found[name] for name in wanted if name in found}
+    floor = found["learner/adapter/public/normalizer/min_std"]
+    if any(floor != np.float32(flatten(m)["agent.min_std"]) for m in members(plan.config).values()):
+        report(f"The networks of {source.path} keep the agent.min_std that they had, {floor:g}.")
+    return {name: found[name] for name in wanted}
 
 
 def latest_start(run: Run, plan: Plan, report: Report) -> Start:
