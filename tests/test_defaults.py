@@ -104,6 +104,15 @@ def test_a_task_learns_with_no_setting_but_its_length(task, score, tmp_path):
     assert all(np.isfinite(list(line.values())).all() for line in run.metrics)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "steps", "least"), [("Acrobot-v1", 100_000, -100), ("Hopper-v5", 300_000, 2000)]
+)
+def test_a_gymnasium_task_learns_with_no_setting_but_its_length(name, steps, least, tmp_path):
+    run = jaxpar.train(f"gymnasium:{name}", tmp_path, total_steps=steps)
+    assert jaxpar.evaluate(run, 20)["return"] > least
+
+
 @pytest.mark.parametrize("name", ["sac", slow("ppo"), slow("ddpg"), slow("ars")])
 def test_what_is_learned_does_not_depend_on_units(name):
     def actor(**units):

@@ -21,9 +21,11 @@ SETTINGS = {
 }
 CASES = [(name, "nestedchoices" if name == "dqn" else "nested") for name in AGENTS]
 EITHER_WAY = [slow("ppo", "nestedchoices"), slow("ars", "nestedchoices")]
+# These two share most of their code with DDPG and SAC.
+LEARNERS = [slow(*case) if case[0] in ("td3", "tqc") else case for case in CASES]
 
 
-@pytest.mark.parametrize(("name", "task"), CASES + EITHER_WAY)
+@pytest.mark.parametrize(("name", "task"), LEARNERS + EITHER_WAY)
 def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     name, task, tmp_path, monkeypatch
 ):

@@ -149,6 +149,7 @@ def test_a_signal_stops_the_run_in_training_or_in_compilation(tmp_path, number, 
         assert f"saved at step {Checkpoints(run).steps()[-1]:,}" in errors
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_random_ends_as_a_calm_one(tmp_path):
     config = small_config("point", total_steps=16_000, eval_every=800, checkpoint_seconds=0)
     report = kill_and_resume(tmp_path, [config_file(tmp_path, config)], kills=3, program=PROGRAM)

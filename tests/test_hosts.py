@@ -80,10 +80,8 @@ def test_a_playground_env_trains_in_two_processes(launch):
     assert [each.returncode for each in processes] == [0, 0], errors
 
 
-@pytest.mark.parametrize(
-    ("victim", "logged"),
-    [(1, 1000), *(pytest.param(0, size, marks=pytest.mark.slow) for size in (1000, None))],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("victim", "logged"), [(1, 1000), (0, 1000), (0, None)])
 def test_killing_one_process_ends_the_other(launch, tmp_path, victim, logged):
     """While training, or before anything is logged, when it is compiling."""
     pair, start = launch

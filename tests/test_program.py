@@ -57,7 +57,7 @@ def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monk
 
 SPREADS = pytest.mark.parametrize(
     ("devices", "physics", "agent"),
-    [(2, "native", "td3"), (4, "native", "ddpg"), (2, "mjx", "ddpg"), (4, "mjx", "td3")],
+    [(2, "native", "td3"), (4, "native", "ddpg"), (2, "mjx", "ddpg"), slow(4, "mjx", "td3")],
 )
 
 

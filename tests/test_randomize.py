@@ -74,7 +74,7 @@ def test_every_episode_of_every_env_draws_again():
     assert len(np.unique(speeds[::10])) >= 11
 
 
-@pytest.mark.parametrize("physics", ["native", slow("mjx"), WARP])
+@pytest.mark.parametrize("physics", [slow("native"), slow("mjx"), WARP])
 def test_a_randomised_run_resumes_exactly_on_two_devices(physics, tmp_path):
     config = small_config(
         "slider", physics=physics, devices=2, rollout_steps=7, randomize={"mass": 0.5}

@@ -15,14 +15,14 @@ from jaxpar.runs import files, loop
 from jaxpar.runs.checkpoints import Checkpoints
 from jaxpar.runs.plan import make_plan
 from scripts.kill_and_resume import outcome
-from tests.helpers import contents, local_of, running, shared_of, small_config, without_times
+from tests.helpers import contents, local_of, running, shared_of, slow, small_config, without_times
 
 # 32 steps an iteration, so that a save finds episodes under way, and a ring that wraps.
 SIZES = {"rollout_steps": 4, "eval_every": 128, "replay": {"capacity": 200}}
 HALF = 256
 
 
-@pytest.mark.parametrize(("devices", "physics"), [(1, "native"), (2, "mjx")])
+@pytest.mark.parametrize(("devices", "physics"), [slow(1, "native"), (2, "mjx")])
 def test_two_halves_in_two_processes_equal_the_whole(tmp_path, devices, physics):
     config = small_config("slider", devices=devices, physics=physics, **SIZES)
     whole = jaxpar.train(config, tmp_path / "whole", total_steps=2 * HALF)
