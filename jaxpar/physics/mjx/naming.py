@@ -26,7 +26,7 @@ def name_of(model: mujoco.MjModel, kind: str, index: int) -> str:
     if name := getattr(model, kind)(index).name:
         return f"{kind} '{name}'"
     if kind == "geom":
-        return f"a {shape_of(model, index)} of {name_of(model, 'body', model.geom_bodyid[index])}"
+        return f"the {shape_of(model, index)} of {name_of(model, 'body', model.geom_bodyid[index])}"
     return f"{kind} {index}"
 
 
