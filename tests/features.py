@@ -142,7 +142,9 @@ AGREEING = {
     "contact limit": STICK
     + ON_FLOOR
     + '<custom><numeric name="max_contact_points" data="1"/></custom>',
-    "touch": ON_FLOOR + sensor('<touch site="toy"/><force site="toy"/>'),
+    "touch": ON_FLOOR
+    + '<body name="toy"><body><geom size="0.03"/><site name="load"/></body></body>'
+    + sensor('<touch site="toy"/><force site="load"/>'),
     "contact sensors": STICK
     + ON_FLOOR
     + sensor(f"""<contact geom1="toy" geom2="floor" data="{ALL_DATA}"/>

@@ -59,6 +59,11 @@ def test_each_setting_agrees(name):
     assert_agrees([name, *usual, "contact", "delayed sensors"])
 
 
+@pytest.mark.slow
+def test_an_elliptic_cone_with_no_contacts_agrees():
+    assert_agrees(["elliptic", "limits"])
+
+
 def test_native_gives_every_field_as_c_mujoco_does():
     assert_agrees(["delay", "connect", "contact", "filters", "sleep"], "native")
     assert_agrees(SENSING, "native")

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpar.physics.fields import BODY_FORCES, SUBTREE_MOTION
 from jaxpar.physics.mjx import contacts, equalities, linear, rewrite, sensors, solver
 from jaxpar.physics.mjx.delays import Delays
-from jaxpar.physics.mjx.library import mjx, support
+from jaxpar.physics.mjx.library import collision_driver, mjx, support
 
 _LEAST_FRICTION = mujoco.mjMINMU
 _JOINT_DRIVES = [int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)]
@@ -40,6 +40,9 @@ class Dynamics:
         model.opt.tolerance = max(model.opt.tolerance, solver.FINEST_TOLERANCE)
         model.opt.enableflags = 0  # Those that change the motion have been refused.
         model.numeric_data[...] = -1  # Two of them would make MJX drop contacts.
+        if not collision_driver.make_condim(model).size:
+            # With no contacts the two are the same, and MJX's elliptic solver fails.
+            model.opt.cone = mujoco.mjtCone.mjCONE_PYRAMIDAL
         sensors.hide_from_mjx(model, all_of_them=not self.senses)
         return model
 
