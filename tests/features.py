@@ -176,7 +176,7 @@ REFUSED = {
     "integrator discrete": '<option integrator="discrete"/>',
     "solver pgs": '<option solver="PGS"/>',
     "flag actuation": '<flag actuation="disable"/>',
-    "friction below": ON_FLOOR + '<geom name="toy" friction="0" priority="1"/>',
+    "friction below": ON_FLOOR + '<geom name="toy" condim="3" friction="0" priority="1"/>',
     "flag override": '<flag override="enable"/>',
     "flag diagexact": '<flag diagexact="enable"/>',
     "flag speculative": '<flag speculative="enable"/>',
