@@ -197,8 +197,10 @@ def test_the_paths_of_a_config_are_from_its_file(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, slow(signal.SIGHUP)])
-def test_a_signal_that_reaches_the_workers_too_still_saves(tmp_path, number, monkeypatch):
+def test_a_signal_that_reaches_the_workers_too_still_saves(tmp_path, number, monkeypatch, request):
     """Its env is a module in the current folder, and JAX is in 64-bit mode."""
+    inherited = signal.signal(number, signal.SIG_DFL)  # Under nohup, the run would ignore SIGHUP.
+    request.addfinalizer(lambda: signal.signal(number, inherited))
     shutil.copy(Path(__file__).with_name("gymnasium_probes.py"), tmp_path / "own_envs.py")
     monkeypatch.chdir(tmp_path)
     config = small_config("gymnasium:own_envs:Walk-v0", total_steps=10**9, workers=2)
