@@ -168,10 +168,8 @@ class ActorCritic(Agent):
         self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
     ) -> jax.Array:
         """As `[critic, batch, output]`."""
-        critic = self.network(self.critic_outputs)
-        joined = jnp.concatenate(
-            [inputs, cast(Bounds, state.adapter.actions).as_stored(action)], -1
-        )
+        stored = cast(Bounds, state.adapter.actions).as_stored(action)
+        critic, joined = self.network(self.critic_outputs), jnp.concatenate([inputs, stored], -1)
         return jnp.stack([critic.run(params, joined) for params in critics])
 
     def values(

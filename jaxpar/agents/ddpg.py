@@ -45,10 +45,8 @@ class DDPG(ActorCritic):
     ) -> jax.Array:
         adapter = state.adapter
         action = self.mode(state.actor.target, adapter.visible(next_inputs), adapter.actions.size)
-        value = self.values(state, state.critics.target, next_inputs, self.smooth(action, key)).min(
-            axis=0
-        )
-        return self.units(state).clip(losses.td_target(batch, value, self.gamma))
+        values = self.values(state, state.critics.target, next_inputs, self.smooth(action, key))
+        return self.units(state).clip(losses.td_target(batch, values.min(axis=0), self.gamma))
 
     def actor_loss(
         self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
