@@ -20,6 +20,7 @@ from jaxpar.agents.ppo import PPO
 from jaxpar.agents.schedule import Schedule
 from jaxpar.agents.td3 import TD3
 from jaxpar.agents.tqc import TQC
+from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Sample, Transition
 from jaxpar.engine.tally import means
 from tests.helpers import on_devices, shared_of, slow, small_config, started
@@ -252,3 +253,12 @@ def test_diverged_steps_do_not_reach_an_on_policy_agent(name):
     trainer = started("faulty", agent={"name": name})
     assert means(*trainer.train(3))["train/diverged"] > 0
     assert trainer.finite() == [True]
+
+
+def test_an_agent_with_no_settings_can_use_an_adapter():
+    @hyperparameters
+    class Bare(Agent):
+        pass
+
+    Bare.__abstractmethods__ = frozenset()
+    assert Adapter.create(Bare(), Point(), Bounds).public.normalizer.min_std == 0

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxpar.agents.actions import Bounds, Choices, actions_of
 from jaxpar.agents.encoder import Encoder
 from jaxpar.agents.normalizer import Normalizer
+from jaxpar.core.agent import Agent
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.types import PyTree, Transition, by_path
@@ -21,7 +22,7 @@ class Adapter(NamedTuple):
     actions: Bounds | Choices
 
     @classmethod
-    def create(cls, agent: Any, env: Env, *kinds: type) -> "Adapter":
+    def create(cls, agent: Agent, env: Env, *kinds: type) -> "Adapter":
         """`kinds` are the kinds of action that the agent can take."""
         space = env.observation_space
         paths = list(by_path(space.sample()))

@@ -38,6 +38,8 @@ class Agent(ABC):
     """Of its policy's hidden layers: `relu` or `tanh`."""
     squashed: ClassVar[bool] = False
     """Its policy's outputs pass through tanh."""
+    min_std: float = 0.0
+    """The least spread that its inputs are divided by. An agent may make it a setting."""
 
     @abstractmethod
     def init(self, key: jax.Array, env: Env) -> PyTree:
