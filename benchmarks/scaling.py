@@ -37,7 +37,7 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
 
     import jaxpar
     from jaxpar.engine.devices import spread
-    from jaxpar.runs.plan import make_plan
+    from jaxpar.training.trainer import make_plan
 
     settings = {"platform": "cpu", "overlap": False, **settings}
     config = jaxpar.load_config("fetch-pick-and-place", **settings)

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import jaxpar
-from jaxpar.runs import files
-from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.storage import files
+from jaxpar.storage.checkpoints import Checkpoints
 
 JAXPAR = (sys.executable, "-m", "jaxpar")
 PUSH = "fetch-push --total-steps 2e5 --eval-every 3200 --eval-episodes 8 --replay.capacity 5e4"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import jaxpar
-from jaxpar.runs.migrations import FORMAT_VERSION
+from jaxpar.storage.migrations import FORMAT_VERSION
 
 TINY: dict[str, Any] = {
     **{"num_envs": 2, "rollout_steps": 20, "batch_size": 8, "replay_ratio": 2, "total_steps": 160},

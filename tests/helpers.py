@@ -9,11 +9,11 @@ import pytest
 
 import jaxpar
 from jaxpar.agents import AGENTS
+from jaxpar.config import toml_files
+from jaxpar.config.schema import flatten
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.engine.seeds import unstack
-from jaxpar.runs import config_files
-from jaxpar.runs.config import flatten
-from jaxpar.runs.plan import make_plan
+from jaxpar.training.trainer import make_plan
 from tests.probes import SMALL
 from tests.with_probes import PROGRAM
 
@@ -25,7 +25,7 @@ def slow(*values):
 
 
 def small_config(task, **overrides):
-    name = config_files.flat_keys(overrides).get("agent.name", "ddpg")
+    name = toml_files.flat_keys(overrides).get("agent.name", "ddpg")
     config = jaxpar.Config(task=task, agent=AGENTS[name].load()())
     return jaxpar.load_config(jaxpar.load_config(config, **SMALL), **overrides)
 
@@ -57,7 +57,7 @@ def without_times(run):
 
 
 def config_file(folder, config):
-    (folder / "small.toml").write_text(config_files.to_toml(flatten(config)))
+    (folder / "small.toml").write_text(toml_files.to_toml(flatten(config)))
     return str(folder / "small.toml")
 
 

@@ -10,19 +10,19 @@ from gymnasium import spaces
 from jaxpar import JaxparError
 from jaxpar.agents.actions import Bounds
 from jaxpar.agents.actor_critic import Explorer
-from jaxpar.agents.adapter import Adapter
 from jaxpar.agents.ars import ARS
+from jaxpar.agents.base import Agent, hyperparameters
+from jaxpar.agents.codec import Adapter
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.dqn import DQN
-from jaxpar.agents.encoder import Encoder
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.agents.ppo import PPO
+from jaxpar.agents.preprocessor import Encoder
 from jaxpar.agents.schedule import Schedule
 from jaxpar.agents.td3 import TD3
 from jaxpar.agents.tqc import TQC
-from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Sample, Transition
-from jaxpar.engine.tally import means
+from jaxpar.engine.metrics import means
 from tests.helpers import on_devices, shared_of, slow, small_config, started
 from tests.probes import Nested, Point, Treadmill
 

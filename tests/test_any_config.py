@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.agents.td3 import TD3
-from jaxpar.runs.config import setting_fields
-from jaxpar.runs.plan import make_plan
+from jaxpar.config.schema import setting_fields
+from jaxpar.training.trainer import make_plan
 from tests.helpers import small_config
 
 EXTREMES = [0, -1, 1, 3, 0.5, 1e-300, 2**31 - 1, 2**31, 1e18, 1e300, 10**400, math.nan, math.inf]

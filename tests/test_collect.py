@@ -14,8 +14,8 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.envs.reference import make_reference
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.episodes import join_steps
+from jaxpar.experience.episodes import join_steps
+from jaxpar.storage.checkpoints import Checkpoints
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow, small_config
 from tests.probes import Faulty, NestedChoices, Point, Treadmill

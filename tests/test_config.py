@@ -6,9 +6,9 @@ import pytest
 import jaxpar
 from jaxpar import Config, JaxparError, load_config
 from jaxpar.agents.td3 import TD3
-from jaxpar.runs import config_files
-from jaxpar.runs.config import flatten
-from jaxpar.runs.plan import make_plan
+from jaxpar.config import toml_files
+from jaxpar.config.schema import flatten
+from jaxpar.training.trainer import make_plan
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("preset", config_files.presets())
+@pytest.mark.parametrize("preset", toml_files.presets())
 def test_every_preset_makes_a_plan(preset):
     cpu, accelerator = (make_plan(load_config(preset, sizes)) for sizes in ("cpu", "accelerator"))
     assert preset.startswith(cpu.config.task.removesuffix("-dense"))
@@ -33,7 +33,7 @@ def test_every_preset_makes_a_plan(preset):
 def test_a_config_survives_being_written(write):
     config = Config(task="fetch-push", stop_at_success=0.9, agent=TD3(lr=3e-4, hidden=(8, 4)))
     config = dataclasses.replace(config, sweep={"agent.gamma": (0.9, 0.95)})
-    assert load_config(write(config_files.to_toml(flatten(config)))) == config
+    assert load_config(write(toml_files.to_toml(flatten(config)))) == config
 
 
 def test_a_file_as_people_write_it(write):

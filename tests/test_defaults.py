@@ -14,12 +14,12 @@ from jaxpar import JaxparError, Outcome, Verdict
 from jaxpar.agents.ars import ARS
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.rewards import RewardStats
+from jaxpar.config.schema import flatten
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition
 from jaxpar.engine.evaluation import Evaluator
+from jaxpar.engine.metrics import means
 from jaxpar.engine.seeds import stack_agents
-from jaxpar.engine.tally import means
-from jaxpar.runs.config import flatten
-from jaxpar.runs.plan import make_plan
+from jaxpar.training.trainer import make_plan
 from tests.helpers import on_devices, shared_of, slow, small_config, started
 from tests.probes import Point, Treadmill, box
 

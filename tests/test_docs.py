@@ -12,7 +12,7 @@ import pytest
 
 import jaxpar
 from jaxpar.cli.main import main
-from jaxpar.runs import training
+from jaxpar.training import runs
 from scripts.demonstrate import demonstrate
 from tests.helpers import slow
 
@@ -41,7 +41,7 @@ def reader(tmp_path, monkeypatch):
         config = jaxpar.load_config(*arguments, **options)
         return dataclasses.replace(config, total_steps=1, eval_episodes=2)
 
-    monkeypatch.setattr(training, "load_config", briefly)
+    monkeypatch.setattr(runs, "load_config", briefly)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.chdir(tmp_path)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from jaxpar.agents.ddpg import DDPG
+from jaxpar.core.batch import VmappedEnv
 from jaxpar.core.types import DESIRED, Outcome
 from jaxpar.engine import evaluation
-from jaxpar.engine.batched import VmappedEnv
 from jaxpar.engine.seeds import stack_agents
 from jaxpar.physics import Backend
 from tests.probes import Faulty, Slider, Treadmill

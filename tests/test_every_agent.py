@@ -7,8 +7,8 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.agents import AGENTS
-from jaxpar.runs import training
-from jaxpar.runs.plan import make_plan
+from jaxpar.training import runs
+from jaxpar.training.trainer import make_plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow, small_config, started
 from tests.probes import Nested
@@ -30,7 +30,7 @@ def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     name, task, tmp_path, monkeypatch
 ):
     plans = []
-    monkeypatch.setattr(training, "make_plan", lambda *a: plans.append(make_plan(*a)) or plans[-1])
+    monkeypatch.setattr(runs, "make_plan", lambda *a: plans.append(make_plan(*a)) or plans[-1])
     agent = {"name": name, "lr": 0.01, **SETTINGS.get(name, {})}
     config = small_config(task, devices=2, agent=agent, total_steps=3200, eval_every=1600)
     whole = jaxpar.train(config, tmp_path / "whole")

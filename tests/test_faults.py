@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
-from jaxpar.runs import files
-from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.storage import files
+from jaxpar.storage.checkpoints import Checkpoints
 from scripts.kill_and_resume import kill_and_resume, outcome
 from tests.helpers import config_file, contents, running, small_config, wait_until
 from tests.with_probes import PROGRAM

@@ -19,11 +19,11 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
-from jaxpar.runs import files, fingerprint
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.fingerprint import Fingerprint
-from jaxpar.runs.folder import fresh_folder
-from jaxpar.runs.trust import env_of
+from jaxpar.storage import files, fingerprint
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.fingerprint import Fingerprint
+from jaxpar.storage.folder import fresh_folder
+from jaxpar.storage.trust import env_of
 from tests.helpers import config_file, contents, running, slow, small_config, wait_until
 from tests.probes import SLIDER_XML, Point
 

@@ -9,7 +9,7 @@ import pytest
 
 import jaxpar
 from jaxpar import JaxparError
-from jaxpar.engine.tally import means
+from jaxpar.engine.metrics import means
 from jaxpar.envs.reference import make_reference
 from scripts.kill_and_resume import outcome
 from tests.helpers import local_of, slow, small_config, started

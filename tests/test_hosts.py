@@ -12,8 +12,8 @@ import pytest
 
 import jaxpar
 from jaxpar import Hosts, JaxparError
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.memory import job_limits
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.training.memory import job_limits
 from scripts.launch_local import arguments_of_each
 from tests.helpers import config_file, running, small_config, wait_until, without_times
 

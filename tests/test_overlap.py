@@ -7,7 +7,7 @@ import pytest
 
 import jaxpar
 from jaxpar.engine.devices import spread
-from jaxpar.runs.plan import make_plan
+from jaxpar.training.trainer import make_plan
 from tests.helpers import local_of, shared_of, small_config, started
 
 

@@ -14,7 +14,7 @@ from jaxpar.cli.main import main
 from jaxpar.envs.making import code_of
 from jaxpar.physics.mjx.backend import MjxPhysics, StockMjxPhysics
 from jaxpar.physics.mjx.library import mjx
-from jaxpar.runs.plan import make_plan
+from jaxpar.training.trainer import make_plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow
 from tests.probes import SLIDER_XML, SMALL, Point, Slider, Treadmill

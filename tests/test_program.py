@@ -16,10 +16,10 @@ from jaxpar.agents import AGENTS
 from jaxpar.agents.ppo import Choice, Lesson
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.types import DESIRED, Sample
+from jaxpar.engine.metrics import means
 from jaxpar.engine.program import Program
 from jaxpar.engine.seeds import seed_keys
-from jaxpar.engine.tally import means
-from jaxpar.runs.plan import make_plan
+from jaxpar.training.trainer import make_plan
 from tests.helpers import local_of, on_devices, shared_of, slow, small_config, started
 from tests.probes import Treadmill
 
@@ -133,7 +133,7 @@ def test_an_update_has_one_collective():
 @pytest.mark.parametrize("planted", [False, True])
 def test_only_shared_state_guards_a_collective(planted, monkeypatch):
     """Under `vmap` over the devices, a `cond` stays one only if all of them must decide alike."""
-    for module in ("engine.program", "engine.batched", "agents.actor_critic"):
+    for module in ("engine.program", "core.batch", "agents.actor_critic"):
         monkeypatch.setattr(f"jaxpar.{module}.in_any_seed", lambda flag: flag)
     if planted:
         own = lambda flag: flag & (jax.lax.axis_index(DEVICE_AXIS) == 0)  # noqa: E731

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxpar import JaxparError
+from jaxpar.core.batch import VmappedEnv
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition, Verdict
-from jaxpar.engine.batched import VmappedEnv
 from jaxpar.replay import Minibatches, ReplayBuffer, ReplaySettings
 from tests.probes import Point
 

@@ -11,9 +11,10 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.engine.program import Program
-from jaxpar.runs import files, loop
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.plan import make_plan
+from jaxpar.storage import files
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.training import loop
+from jaxpar.training.trainer import make_plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import contents, local_of, running, shared_of, slow, small_config, without_times
 

@@ -10,9 +10,9 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION
+from jaxpar.engine.runner import Trainer
 from jaxpar.engine.seeds import unstack
-from jaxpar.engine.trainer import Trainer
-from jaxpar.runs.checkpoints import Checkpoints
+from jaxpar.storage.checkpoints import Checkpoints
 from tests.helpers import contents, small_config, without_times
 from tests.probes import Point
 

@@ -10,10 +10,10 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
+from jaxpar.config.sweeps import across_seeds
 from jaxpar.engine.program import Program
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.group import across_seeds
-from jaxpar.runs.plan import make_plan
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.training.trainer import make_plan
 from tests.helpers import (
     config_file,
     contents,

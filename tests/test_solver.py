@@ -8,7 +8,7 @@ import pytest
 
 from jaxpar import JaxparError
 from jaxpar.physics import Backend
-from jaxpar.physics.mjx import linear, newton, rewrite, stragglers
+from jaxpar.physics.mjx import compaction, linear, newton, rewrite
 
 # It has every kind of row: an equality, dry friction, limits, and contacts with 1, 3 and 4 axes.
 PILE_XML = """
@@ -116,7 +116,7 @@ def test_each_world_leaves_the_queue_when_it_is_done_or_at_the_limit(shape):
         return count + given["stride"], count + given["stride"] < given["end"]
 
     def run(end):
-        return stragglers.repeat(
+        return compaction.repeat(
             count_up, {"end": end, "stride": jnp.array(2)}, jnp.array(0), 5, "cpu"
         )
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxpar
-from jaxpar.runs import files
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.folder import FORMAT_VERSION
+from jaxpar.storage import files
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.folder import FORMAT_VERSION
 from scripts.store_runs import probe
 from tests.helpers import slow
 

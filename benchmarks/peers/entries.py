@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jaxpar.config.loading import load_config
+from jaxpar.config.schema import flatten
 from jaxpar.engine.devices import cpu_cores
 from jaxpar.envs import TASKS
-from jaxpar.runs.config import flatten
-from jaxpar.runs.loading import load_config
 
 PICK = "fetch-pick-and-place"
 COLLECTED = ("pendulum", PICK, "halfcheetah", "humanoid")

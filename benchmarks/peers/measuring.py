@@ -16,7 +16,7 @@ from benchmarks.peers import summary, venvs
 from benchmarks.peers.entries import Entry
 from benchmarks.peers.timing import RESULT, Report
 from jaxpar.engine.devices import find_devices
-from jaxpar.runs.machine import provenance
+from jaxpar.engine.machine import provenance
 
 LIMIT_SECONDS = 900
 

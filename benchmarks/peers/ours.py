@@ -21,7 +21,7 @@ from jaxpar.physics import PhysicsState
 from jaxpar.physics.mjx.data import with_state
 from jaxpar.physics.mjx.library import mjx
 from jaxpar.physics.native import NativePhysics
-from jaxpar.runs.plan import Plan, make_plan
+from jaxpar.training.trainer import Plan, make_plan
 from scripts.reproduce import reproduce
 
 PLAIN_SUBSTEPS = 8

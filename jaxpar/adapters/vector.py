@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array
 
+from jaxpar.core.batch import VmappedEnv, Worlds
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, select, zeros_like
-from jaxpar.engine.batched import VmappedEnv, Worlds
+from jaxpar.engine import machine
 from jaxpar.envs.making import Task, make
-from jaxpar.runs import machine
 
 _MODES = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 

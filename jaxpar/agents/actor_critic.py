@@ -8,10 +8,10 @@ import jax.numpy as jnp
 
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds
-from jaxpar.agents.adapter import Adapter
+from jaxpar.agents.base import Agent, hyperparameters
+from jaxpar.agents.codec import Adapter
 from jaxpar.agents.networks import MLP, Network
 from jaxpar.agents.rewards import RewardStats, ValueUnits
-from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import average_gradients, in_any_seed
 from jaxpar.core.env import Env
 from jaxpar.core.settings import setting

@@ -13,9 +13,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds, Choices
-from jaxpar.agents.adapter import Adapter
+from jaxpar.agents.base import Agent, hyperparameters
+from jaxpar.agents.codec import Adapter
 from jaxpar.agents.networks import MLP
-from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import gather_from_devices, own_env_ids
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actor_critic import ActorCritic, Explorer, State
-from jaxpar.core.agent import hyperparameters
+from jaxpar.agents.base import hyperparameters
 from jaxpar.core.settings import setting
 from jaxpar.core.types import PyTree, Sample
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxpar.agents import counter
+from jaxpar.core import counter
 from jaxpar.core.collectives import sum_over_devices
 
 CLIP = 5.0

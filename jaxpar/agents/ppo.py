@@ -9,13 +9,13 @@ from jax.typing import ArrayLike
 
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds, Choices
-from jaxpar.agents.adapter import Adapter
+from jaxpar.agents.base import Agent, hyperparameters
+from jaxpar.agents.codec import Adapter
 from jaxpar.agents.distributions import Categorical, Gaussian
 from jaxpar.agents.networks import MLP
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.agents.rewards import RewardStats
 from jaxpar.agents.schedule import Schedule
-from jaxpar.core.agent import Agent, hyperparameters
 from jaxpar.core.collectives import average_gradients
 from jaxpar.core.env import Env
 from jaxpar.core.settings import setting

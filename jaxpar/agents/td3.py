@@ -5,8 +5,8 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from jaxpar.agents.base import hyperparameters
 from jaxpar.agents.ddpg import DDPG
-from jaxpar.core.agent import hyperparameters
 from jaxpar.core.settings import setting
 
 

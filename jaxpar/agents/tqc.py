@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxpar.agents import losses
+from jaxpar.agents.base import hyperparameters
 from jaxpar.agents.sac import SAC
-from jaxpar.core.agent import hyperparameters
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
 

@@ -11,10 +11,10 @@ from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.precision import in_float32
+from jaxpar.engine import machine
 from jaxpar.engine.contract import blaming, check_contract
 from jaxpar.envs.making import Task, make
 from jaxpar.physics.mjx import advice, coverage
-from jaxpar.runs import machine
 
 ENVS, HOSTED_ENVS = 64, 8
 

@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, Outcome, PyTree, by_path
-from jaxpar.engine.hosted_batch import batch_of
+from jaxpar.envs.hosted_batch import batch_of
 
 MAX_STEPS = 100
 

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from jaxpar.checks.report import check
+from jaxpar.config.loading import task_in
 from jaxpar.core.errors import JaxparError
-from jaxpar.runs.loading import task_in
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -7,12 +7,12 @@ from jaxpar.core import user_code
 from jaxpar.core.precision import in_float32
 from jaxpar.envs import TASKS
 from jaxpar.envs.making import make
-from jaxpar.runs.collecting import collect
-from jaxpar.runs.datasets import check_vacant, save_dataset
-from jaxpar.runs.experience import load_replay
-from jaxpar.runs.folder import Run
-from jaxpar.runs.policy import load_policy
-from jaxpar.runs.trust import env_of
+from jaxpar.experience.collecting import collect
+from jaxpar.experience.datasets import check_vacant, save_dataset
+from jaxpar.experience.stored import load_replay
+from jaxpar.storage.folder import Run
+from jaxpar.storage.policies import load_policy
+from jaxpar.storage.trust import env_of
 
 
 @in_float32

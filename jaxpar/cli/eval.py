@@ -5,8 +5,8 @@ import json
 
 from jaxpar.cli.flags import add_physics, add_task
 from jaxpar.cli.tables import seed_table
-from jaxpar.runs.folder import POLICIES, Run
-from jaxpar.runs.scoring import evaluate
+from jaxpar.outputs.scoring import evaluate
+from jaxpar.storage.folder import POLICIES, Run
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

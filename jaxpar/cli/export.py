@@ -3,7 +3,7 @@
 import argparse
 
 from jaxpar.outputs.export import export
-from jaxpar.runs.folder import POLICIES
+from jaxpar.storage.folder import POLICIES
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -3,14 +3,14 @@
 import argparse
 
 from jaxpar.agents import AGENTS
+from jaxpar.config import toml_files
 from jaxpar.envs import TASKS
-from jaxpar.runs import config_files
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.parse_args(arguments)
     sections = {
-        "presets": {name: config_files.summary(p) for name, p in config_files.presets().items()},
+        "presets": {name: toml_files.summary(p) for name, p in toml_files.presets().items()},
         "tasks": {
             name: task.summary + f" ({task.reference})" * bool(task.reference)
             for name, task in TASKS.items()

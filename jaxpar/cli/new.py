@@ -8,7 +8,10 @@ from pathlib import Path
 
 from jaxpar.core.errors import JaxparError
 
-TEMPLATE, FILES = Path(__file__).parents[1] / "template", ("task.py", "robot.xml", "config.toml")
+TEMPLATE, FILES = (
+    Path(__file__).parents[1] / "templates/arm",
+    ("task.py", "robot.xml", "config.toml"),
+)
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

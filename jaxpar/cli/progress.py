@@ -6,10 +6,10 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from jaxpar.runs.folder import Run
-from jaxpar.runs.group import across_seeds
-from jaxpar.runs.plan import Plan
-from jaxpar.runs.watcher import Watcher
+from jaxpar.config.sweeps import across_seeds
+from jaxpar.storage.folder import Run
+from jaxpar.training.trainer import Plan
+from jaxpar.training.watcher import Watcher
 
 
 class _Console(Console):

@@ -4,7 +4,7 @@ import argparse
 
 from jaxpar.cli.flags import add_physics, add_task
 from jaxpar.outputs.video import render
-from jaxpar.runs.folder import POLICIES
+from jaxpar.storage.folder import POLICIES
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -5,9 +5,9 @@ import dataclasses
 
 from jaxpar.cli import flags
 from jaxpar.cli.session import run_and_report
+from jaxpar.config.schema import ADJUSTABLE, Config
 from jaxpar.core.errors import JaxparError
-from jaxpar.runs.config import ADJUSTABLE, Config
-from jaxpar.runs.training import resume
+from jaxpar.training.runs import resume
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -11,7 +11,7 @@ from jaxpar.cli.flags import HOST_FIELDS
 from jaxpar.cli.progress import Display
 from jaxpar.cli.tables import seed_table
 from jaxpar.engine.hosts import Hosts
-from jaxpar.runs.folder import Run
+from jaxpar.storage.folder import Run
 
 
 def run_and_report(function: Callable[..., Run], options: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from jaxpar.runs.group import across_seeds
+from jaxpar.config.sweeps import across_seeds
 
 
 def seed_table(scores: Mapping[str, Mapping[str, float]]) -> str:

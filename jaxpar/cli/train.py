@@ -7,9 +7,9 @@ import dataclasses
 from jaxpar.agents import AGENTS
 from jaxpar.cli import flags
 from jaxpar.cli.session import run_and_report
+from jaxpar.config.schema import AGENT_NAME, SWEEP, setting_fields, unknown_setting
 from jaxpar.core.errors import JaxparError
-from jaxpar.runs.config import AGENT_NAME, SWEEP, setting_fields, unknown_setting
-from jaxpar.runs.training import train
+from jaxpar.training.runs import train
 
 
 def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpar.core.agent import Agent
+from jaxpar.agents.base import Agent
+from jaxpar.core.batch import VmappedEnv, Worlds
 from jaxpar.core.collectives import max_over_devices, sum_over_devices
 from jaxpar.core.env import Env
 from jaxpar.core.precision import with_exact_products
 from jaxpar.core.types import PyTree
-from jaxpar.engine.batched import VmappedEnv, Worlds
 from jaxpar.engine.devices import deal, spread
-from jaxpar.engine.hosted_batch import batch_of
+from jaxpar.engine.metrics import Tally, means, tally_finite
 from jaxpar.engine.seeds import unstack
-from jaxpar.engine.tally import Tally, means, tally_finite
+from jaxpar.envs.hosted_batch import batch_of
 
 
 class Evaluator:

@@ -14,9 +14,9 @@ from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.devices import by_process, copy_to, spread
+from jaxpar.engine.metrics import Tally
 from jaxpar.engine.program import Local, Shared
-from jaxpar.engine.tally import Tally
-from jaxpar.engine.trainer import Trainer
+from jaxpar.engine.runner import Trainer
 
 
 class OverlappedTrainer(Trainer):

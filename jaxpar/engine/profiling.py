@@ -10,7 +10,7 @@ from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine.devices import copy_to, spread
 from jaxpar.engine.program import Actors, Shared
-from jaxpar.engine.trainer import Trainer
+from jaxpar.engine.runner import Trainer
 
 REPEATS = 5
 

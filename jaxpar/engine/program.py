@@ -7,13 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpar.core.agent import Agent
+from jaxpar.agents.base import Agent
+from jaxpar.core.batch import VmappedEnv, Worlds
 from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, own_env_ids, sum_over_devices
 from jaxpar.core.precision import with_exact_products
-from jaxpar.core.replay import Replay
 from jaxpar.core.types import Metrics, PyTree, Transition, zeros_like
-from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.tally import Tally, tally, tally_finite
+from jaxpar.engine.metrics import Tally, tally, tally_finite
+from jaxpar.replay.base import Replay
 
 MAX_ITERATIONS = 256  # in one call, which gives back a tally for each
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpar.core.agent import Agent
+from jaxpar.agents.base import Agent
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree
 

@@ -12,15 +12,15 @@ from flax import traverse_util
 
 from jaxpar.agents import networks, normalizer
 from jaxpar.agents.actions import Choices
-from jaxpar.agents.adapter import Adapter
-from jaxpar.agents.encoder import part_name
+from jaxpar.agents.codec import Adapter
+from jaxpar.agents.preprocessor import part_name
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
 from jaxpar.numpy_policy import NumpyPolicy
 from jaxpar.outputs.onnx_graph import to_onnx
-from jaxpar.runs import files
-from jaxpar.runs.folder import Run
-from jaxpar.runs.policy import Policy, load_policy
+from jaxpar.storage import files
+from jaxpar.storage.folder import Run
+from jaxpar.storage.policies import Policy, load_policy
 
 _LAYER_ARRAYS = {
     ("Dense", "kernel"): "weight",

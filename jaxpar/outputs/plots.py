@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpar.core.errors import JaxparError, import_extra, unknown
-from jaxpar.runs import files
-from jaxpar.runs.folder import Run
+from jaxpar.storage import files
+from jaxpar.storage.folder import Run
 
 AXES = {"steps": ("env_steps", "env steps"), "time": ("wall_s", "seconds, with compilation")}
 

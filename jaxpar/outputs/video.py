@@ -18,15 +18,16 @@ from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import DESIRED, PyTree
+from jaxpar.engine import machine
 from jaxpar.engine.seeds import check_seed, seed_keys
 from jaxpar.envs import TASKS
 from jaxpar.envs.making import GYMNASIUM, Task
 from jaxpar.envs.reference import make_reference
 from jaxpar.outputs.camera import Camera, gl_context
-from jaxpar.runs import files, machine
-from jaxpar.runs.folder import Run
-from jaxpar.runs.policy import Policy, load_policy
-from jaxpar.runs.trust import env_of, task_of
+from jaxpar.storage import files
+from jaxpar.storage.folder import Run
+from jaxpar.storage.policies import Policy, load_policy
+from jaxpar.storage.trust import env_of, task_of
 
 MAX_RATE, MAX_SIDE = 34, 4096  # frames a second, and pixels
 MAX_GIF_PIXELS = 10**9  # A GIF is put together in memory.

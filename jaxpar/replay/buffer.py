@@ -11,7 +11,7 @@ from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
 from jaxpar.core.types import ACHIEVED, Sample, Transition, select
 from jaxpar.replay import hindsight, nstep
-from jaxpar.replay.movement import Moves
+from jaxpar.replay.motion import Moves
 from jaxpar.replay.ring import Ring
 
 

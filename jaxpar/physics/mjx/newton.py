@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from flax import struct
 
 from jaxpar.core.precision import with_exact_products
+from jaxpar.physics.mjx.compaction import repeat
 from jaxpar.physics.mjx.linear import solve_definite
-from jaxpar.physics.mjx.stragglers import repeat
 
 
 @struct.dataclass

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Mapping
 
 from jaxpar.core.errors import import_extra
-from jaxpar.runs import files
-from jaxpar.runs.folder import Run
+from jaxpar.storage import files
+from jaxpar.storage.folder import Run
 
 
 class Board:

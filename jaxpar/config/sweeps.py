@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpar.runs.config import Config
+from jaxpar.config.schema import Config
 
 
 class Quartiles(NamedTuple):

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxpar.agents.actions import Bounds, Choices, actions_of
-from jaxpar.agents.encoder import Encoder
+from jaxpar.agents.base import Agent
 from jaxpar.agents.normalizer import Normalizer
-from jaxpar.core.agent import Agent
+from jaxpar.agents.preprocessor import Encoder
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.types import PyTree, Transition, by_path

@@ -4,24 +4,24 @@ import dataclasses
 import math
 from dataclasses import dataclass
 
+from jaxpar.config.schema import AGENT_NAME, Config, flatten
+from jaxpar.config.sweeps import members
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
-from jaxpar.core.replay import Replay
 from jaxpar.engine.contract import check_contract
 from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
-from jaxpar.engine.hosted_batch import batch_of
 from jaxpar.engine.hosts import process_count
 from jaxpar.engine.overlap import OverlappedTrainer
 from jaxpar.engine.program import Program, Sizes
-from jaxpar.engine.trainer import Trainer
+from jaxpar.engine.runner import Trainer
 from jaxpar.envs import TASKS
+from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.envs.making import GYMNASIUM, check_physics, make
 from jaxpar.physics import Backend
 from jaxpar.replay import Minibatches, ReplayBuffer
-from jaxpar.runs.config import AGENT_NAME, Config, flatten
-from jaxpar.runs.group import members
-from jaxpar.runs.memory import Memory, estimate
+from jaxpar.replay.base import Replay
+from jaxpar.training.memory import Memory, estimate
 
 _MAIN_SETTINGS = [
     f"agent.{name}"

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxpar.config.schema import Config, fixed_settings, flatten
+from jaxpar.config.sweeps import members
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import by_path
 from jaxpar.engine.hosts import failing_together, gather_text
-from jaxpar.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from jaxpar.runs.config import Config, fixed_settings, flatten
-from jaxpar.runs.experience import Preload, preloads
-from jaxpar.runs.files import DamagedFileError, explained
-from jaxpar.runs.folder import FAILURE, Run
-from jaxpar.runs.group import members
-from jaxpar.runs.plan import Plan
+from jaxpar.experience.stored import Preload, preloads
+from jaxpar.storage.checkpoints import Checkpoint, Checkpoints, Progress
+from jaxpar.storage.files import DamagedFileError, explained
+from jaxpar.storage.folder import FAILURE, Run
+from jaxpar.training.trainer import Plan
 
 Report = Callable[[str], None]
 

@@ -7,10 +7,10 @@ from typing import Any
 from gymnasium import spaces
 
 from jaxpar.agents import AGENTS
+from jaxpar.config.schema import SWEEP, Config, setting_fields
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.replay import ReplaySettings
-from jaxpar.runs.config import SWEEP, Config, setting_fields
 
 CPU_ENVS, ACCELERATOR_ENVS = 16, 2048
 EPISODES_EACH = 10  # An env plays at least so many, which limits the envs of a short run.

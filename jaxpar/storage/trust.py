@@ -12,8 +12,8 @@ from jaxpar.core import user_code
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.envs.making import Task, code_of, make, name_of
-from jaxpar.runs import fingerprint
-from jaxpar.runs.folder import Run
+from jaxpar.storage import fingerprint
+from jaxpar.storage.folder import Run
 
 
 def task_of(run: Run, named: Task | None = None) -> str:

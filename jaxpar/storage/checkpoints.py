@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from jaxpar.core.errors import JaxparError
+from jaxpar.engine.metrics import Tally
 from jaxpar.engine.snapshots import NamedArrays
-from jaxpar.engine.tally import Tally
-from jaxpar.runs import files, migrations
-from jaxpar.runs.folder import Run
+from jaxpar.storage import files, migrations
+from jaxpar.storage.folder import Run
 
 _SHARED = "shared.npz"
 

@@ -13,9 +13,9 @@ from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import ACHIEVED, DESIRED, PyTree, Transition, by_path, shapes_of, show_shapes
-from jaxpar.engine.hosted_batch import batch_of
-from jaxpar.runs import files
-from jaxpar.runs.episodes import join_steps, split_episodes
+from jaxpar.envs.hosted_batch import batch_of
+from jaxpar.experience.episodes import join_steps, split_episodes
+from jaxpar.storage import files
 
 
 def check_vacant(path: str | Path) -> Path:

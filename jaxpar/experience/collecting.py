@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+from jaxpar.core.batch import VmappedEnv, Worlds
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
-from jaxpar.engine.batched import VmappedEnv, Worlds
-from jaxpar.engine.hosted_batch import batch_of
+from jaxpar.engine import machine
 from jaxpar.engine.seeds import check_seed, seed_keys, unstack
+from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.envs.making import Task, make
-from jaxpar.runs import machine
-from jaxpar.runs.episodes import join_steps
-from jaxpar.runs.policy import Policy
+from jaxpar.experience.episodes import join_steps
+from jaxpar.storage.policies import Policy
 
 STRETCH = 50  # compiled steps between looks at whether every episode has ended
 

@@ -9,15 +9,15 @@ import jax
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition, by_path
-from jaxpar.engine.hosted_batch import batch_of
+from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.envs.making import Task
+from jaxpar.experience.datasets import load_dataset
+from jaxpar.experience.episodes import join_steps, split_episodes
 from jaxpar.replay import ReplayBuffer
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.datasets import load_dataset
-from jaxpar.runs.episodes import join_steps, split_episodes
-from jaxpar.runs.folder import Run
-from jaxpar.runs.plan import Plan
-from jaxpar.runs.trust import env_of
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.folder import Run
+from jaxpar.storage.trust import env_of
+from jaxpar.training.trainer import Plan
 
 Preload: TypeAlias = tuple[Callable[..., PyTree], Transition]
 """One of the replay's ways to add steps, and the steps for it."""

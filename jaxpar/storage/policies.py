@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from jaxpar.core.agent import Agent
+from jaxpar.agents.base import Agent
+from jaxpar.config.schema import agent_settings, build_agent
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32, with_exact_products
 from jaxpar.core.types import PyTree, by_path, shapes_of, show_shapes
-from jaxpar.runs import files, migrations
-from jaxpar.runs.config import agent_settings, build_agent
-from jaxpar.runs.folder import Run
+from jaxpar.storage import files, migrations
+from jaxpar.storage.folder import Run
 
 
 class Policy:

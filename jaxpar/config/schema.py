@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxpar.agents import AGENTS
 from jaxpar.agents.actor_critic import ActorCritic
+from jaxpar.agents.base import Agent
 from jaxpar.agents.ddpg import DDPG
-from jaxpar.core.agent import Agent
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.registry import look_up
 from jaxpar.core.settings import checked, checked_group, setting

@@ -13,10 +13,11 @@ from typing import Any
 
 import filelock
 
+from jaxpar.config import sweeps, toml_files
+from jaxpar.config.schema import Config, build, flatten
 from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.runs import config_files, files, group, migrations
-from jaxpar.runs.config import Config, build, flatten
-from jaxpar.runs.migrations import FORMAT_VERSION
+from jaxpar.storage import files, migrations
+from jaxpar.storage.migrations import FORMAT_VERSION
 
 POLICIES = ("best", "latest")
 FAILURE = "failure.txt"
@@ -99,8 +100,8 @@ class Run:
 
     def write_config(self, config: Config) -> None:
         """Write this run's config and, for several seeds or a sweep, that of each member."""
-        for name, each in (group.members(config) | {".": config}).items():
-            files.write_text(self.path / name / "config.toml", config_files.to_toml(flatten(each)))
+        for name, each in (sweeps.members(config) | {".": config}).items():
+            files.write_text(self.path / name / "config.toml", toml_files.to_toml(flatten(each)))
 
     def write_manifest(self, provenance: Mapping[str, Any]) -> None:
         """This makes the folder a run, so it comes after all else that resuming needs."""
@@ -141,7 +142,7 @@ class Run:
     @property
     def config(self) -> Config:
         version, file = self.manifest["format"], self.path / "config.toml"
-        flat = config_files.read(file)
+        flat = toml_files.read(file)
         sources = dict.fromkeys([*flat, "task"], str(file))
         whole = flatten(build(flat, sources))
         flat = migrations.added_settings(version, whole) | flat
@@ -152,7 +153,7 @@ class Run:
     @property
     def members(self) -> dict[str, "Run"]:
         """The run of each agent, by its folder within this one. A lone agent's is `.`."""
-        return {name: Run(self.path / name) for name in group.members(self.config)}
+        return {name: Run(self.path / name) for name in sweeps.members(self.config)}
 
     def alone(self) -> "Run":
         """This run, which must be that of a single agent."""

@@ -10,23 +10,25 @@ from typing import Any
 
 import jax
 
+from jaxpar.config.loading import load_config
+from jaxpar.config.schema import ADJUSTABLE, Config, flatten
 from jaxpar.core import user_code
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.precision import in_float32
+from jaxpar.engine import machine
 from jaxpar.engine.devices import find_devices, releasing_programs
 from jaxpar.engine.hosts import Hosts, failing_together, gather_text, stopping_with_peers
 from jaxpar.envs import TASKS
 from jaxpar.envs.making import Task, code_of
-from jaxpar.runs import fingerprint, machine, memory
-from jaxpar.runs.checkpoints import Checkpoints
-from jaxpar.runs.config import ADJUSTABLE, Config, flatten
-from jaxpar.runs.folder import Run, fresh_folder
-from jaxpar.runs.loading import load_config
-from jaxpar.runs.loop import Loop
-from jaxpar.runs.plan import Plan, make_plan
-from jaxpar.runs.starts import Start, latest_start, new_start
-from jaxpar.runs.trust import task_of, trusted
-from jaxpar.runs.watcher import Watcher
+from jaxpar.storage import fingerprint
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.folder import Run, fresh_folder
+from jaxpar.storage.trust import task_of, trusted
+from jaxpar.training import memory
+from jaxpar.training.loop import Loop
+from jaxpar.training.starts import Start, latest_start, new_start
+from jaxpar.training.trainer import Plan, make_plan
+from jaxpar.training.watcher import Watcher
 
 _WAYS_ON = """Its replay and its scores are of the old one. You can
   undo the change;

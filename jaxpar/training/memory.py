@@ -12,7 +12,7 @@ import psutil
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree
 from jaxpar.engine.devices import own
-from jaxpar.engine.trainer import Trainer
+from jaxpar.engine.runner import Trainer
 
 _STEP_EXTRAS = 32  # bytes, roughly, for the action, reward and flags of a step
 _REMEDIES = {

@@ -26,8 +26,8 @@ import jaxpar
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
-from jaxpar.runs import files
-from jaxpar.runs.folder import Run
+from jaxpar.storage import files
+from jaxpar.storage.folder import Run
 
 FILE, _SHOWN = "task.json", 4
 _VERSIONED = ("jaxpar", "gymnasium", "gymnasium_robotics")  # A run records their versions.

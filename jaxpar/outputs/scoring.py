@@ -12,15 +12,15 @@ from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.precision import in_float32
+from jaxpar.engine import machine
 from jaxpar.engine.devices import find_devices, own, releasing_programs
 from jaxpar.engine.evaluation import Evaluator
 from jaxpar.engine.seeds import check_seed, seed_keys, stack_agents
 from jaxpar.envs.making import Task
 from jaxpar.envs.reference import make_reference
-from jaxpar.runs import machine
-from jaxpar.runs.folder import Run
-from jaxpar.runs.policy import Policy, load_policy
-from jaxpar.runs.trust import env_of
+from jaxpar.storage.folder import Run
+from jaxpar.storage.policies import Policy, load_policy
+from jaxpar.storage.trust import env_of
 
 
 @releasing_programs()

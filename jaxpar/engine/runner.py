@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxpar.core.agent import Agent
+from jaxpar.agents.base import Agent
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine import snapshots
 from jaxpar.engine.devices import deal, spread
 from jaxpar.engine.evaluation import Evaluator
+from jaxpar.engine.metrics import Tally
 from jaxpar.engine.program import MAX_ITERATIONS, Program
 from jaxpar.engine.seeds import seed_keys, stack_agents, unstack
 from jaxpar.engine.snapshots import NamedArrays, Saved
-from jaxpar.engine.tally import Tally
 
 
 class Trainer:

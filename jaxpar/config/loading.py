@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
+from jaxpar.config import recipes, toml_files
+from jaxpar.config.schema import AGENT_NAME, PATHS, Config, are_related, build, flatten, for_agent
 from jaxpar.core import user_code
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
@@ -14,9 +16,7 @@ from jaxpar.engine.contract import check_attributes
 from jaxpar.engine.devices import find_devices
 from jaxpar.envs.making import Task, make, name_of
 from jaxpar.physics import Backend
-from jaxpar.runs import config_files, recipes
-from jaxpar.runs.config import AGENT_NAME, PATHS, Config, are_related, build, flatten, for_agent
-from jaxpar.runs.folder import Run
+from jaxpar.storage.folder import Run
 
 SIZES = ("cpu", "accelerator")
 Source: TypeAlias = Path | Config | Task
@@ -51,7 +51,7 @@ def load_config(source: Source, sizes: str = "auto", **overrides: Any) -> Config
         raise unknown("sizes", sizes, ["auto", *SIZES])
     layers, complete = _layers(source)
     tables = {key.partition(".")[0] for _, flat in layers for key in flat} & set(SIZES)
-    layers.append((None, config_files.flat_keys(overrides)))
+    layers.append((None, toml_files.flat_keys(overrides)))
     merged = {name: _merge(layers, name, complete) for name in SIZES}
     sized = tables or not merged["cpu"].complete
     if sizes != "auto" and not sized:
@@ -96,10 +96,10 @@ def _layers(source: Source) -> tuple[Layers, bool]:
     )
     if named or not isinstance(source, str | os.PathLike):
         return [(None, {"task": name_of(cast(Task, source))})], False
-    (first, settings), *others = config_files.read_chain(config_files.locate(source))
+    (first, settings), *others = toml_files.read_chain(toml_files.locate(source))
     if first.name == "config.toml" and first.with_name("run.json").exists():
         return [(first, flatten(Run.open(first.parent).config)), *others], True
-    return [(first, settings), *others], first.resolve() in config_files.presets().values()
+    return [(first, settings), *others], first.resolve() in toml_files.presets().values()
 
 
 def _merge(layers: Layers, sizes: str, complete: bool) -> _Merged:

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpar.core.batch import VmappedEnv, Worlds
 from jaxpar.core.env import Env
 from jaxpar.core.host_calls import host_call
 from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.types import Metrics, PyTree, Transition
-from jaxpar.engine.batched import VmappedEnv, Worlds
 
 _POOLS = itertools.count()
 

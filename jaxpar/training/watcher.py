@@ -2,8 +2,8 @@
 
 import logging
 
-from jaxpar.runs.folder import Run
-from jaxpar.runs.plan import Plan
+from jaxpar.storage.folder import Run
+from jaxpar.training.trainer import Plan
 
 
 class Watcher:

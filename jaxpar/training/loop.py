@@ -7,22 +7,23 @@ from collections.abc import Iterator
 
 import jax
 
+from jaxpar.config.schema import fixed_settings
+from jaxpar.config.sweeps import members
 from jaxpar.core.errors import Interrupted, JaxparError
+from jaxpar.engine import machine
 from jaxpar.engine.hosts import failing_together, largest_of_all, process_count
 from jaxpar.engine.profiling import time_stages
 from jaxpar.engine.seeds import unstack
-from jaxpar.runs import files, fingerprint, machine
-from jaxpar.runs.checkpoints import Progress
-from jaxpar.runs.config import fixed_settings
-from jaxpar.runs.episodes import deal_episodes
-from jaxpar.runs.folder import Run
-from jaxpar.runs.group import members
-from jaxpar.runs.interrupts import StopRequest, interruptibly
-from jaxpar.runs.plan import Plan
-from jaxpar.runs.policy import Policy, seen_shapes
-from jaxpar.runs.recorder import Recorder
-from jaxpar.runs.starts import Start
-from jaxpar.runs.watcher import Watcher
+from jaxpar.experience.episodes import deal_episodes
+from jaxpar.storage import files, fingerprint
+from jaxpar.storage.checkpoints import Progress
+from jaxpar.storage.folder import Run
+from jaxpar.storage.policies import Policy, seen_shapes
+from jaxpar.training.interrupts import StopRequest, interruptibly
+from jaxpar.training.recorder import Recorder
+from jaxpar.training.starts import Start
+from jaxpar.training.trainer import Plan
+from jaxpar.training.watcher import Watcher
 
 # The clock sets only how soon a signal is seen: no result depends on where an epoch ends.
 EPOCH_SECONDS = 1.0

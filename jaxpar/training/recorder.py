@@ -5,13 +5,13 @@ import math
 
 import jax
 
-from jaxpar.engine.tally import Tally, accumulate, means
-from jaxpar.runs import files
-from jaxpar.runs.checkpoints import Checkpoints, Progress
-from jaxpar.runs.config import Config
-from jaxpar.runs.folder import FAILURE, Run
-from jaxpar.runs.policy import Policy
-from jaxpar.runs.tensorboard import Board
+from jaxpar.config.schema import Config
+from jaxpar.engine.metrics import Tally, accumulate, means
+from jaxpar.storage import files
+from jaxpar.storage.checkpoints import Checkpoints, Progress
+from jaxpar.storage.folder import FAILURE, Run
+from jaxpar.storage.policies import Policy
+from jaxpar.storage.tensorboard import Board
 
 _NO_SCORE = (-math.inf, -math.inf)
 _FEWEST_DIVERGED = 3  # evaluation episodes that can be called most

@@ -1,0 +1,1 @@
+"""Steps outside training: collecting them, and datasets."""
