@@ -36,7 +36,7 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
     import jax
 
     import jaxpar
-    from jaxpar.engine.devices import spread
+    from jaxpar.engine.devices import pmap_over_seeds
     from jaxpar.training.trainer import make_plan
 
     settings = {"platform": "cpu", "overlap": False, **settings}
@@ -49,8 +49,8 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
         return lambda: len(trainer.train(count)) * count
 
     program, devices, shared = trainer.program, trainer.devices, trainer.shared
-    collect = spread(program.collect, devices, ("shared", "local"), "local")
-    learn = spread(
+    collect = pmap_over_seeds(program.collect, devices, ("shared", "local"), "local")
+    learn = pmap_over_seeds(
         program.learn, devices, ("shared", "local", "local", "local"), "local", donate=(1,)
     )
     actors, replay = trainer.local

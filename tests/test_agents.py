@@ -12,12 +12,12 @@ from jaxpar.agents.actions import Bounds
 from jaxpar.agents.actor_critic import Explorer
 from jaxpar.agents.ars import ARS
 from jaxpar.agents.base import Agent, hyperparameters
-from jaxpar.agents.codec import Adapter
+from jaxpar.agents.codec import SpaceCodec
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.dqn import DQN
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.agents.ppo import PPO
-from jaxpar.agents.preprocessor import Encoder
+from jaxpar.agents.preprocessor import ObsPreprocessor
 from jaxpar.agents.schedule import Schedule
 from jaxpar.agents.td3 import TD3
 from jaxpar.agents.tqc import TQC
@@ -30,17 +30,17 @@ from tests.probes import Nested, Point, Treadmill
 def test_a_goal_observation_gives_the_way_to_the_goal():
     obs = {OBSERVATION: np.ones((1, 2)), ACHIEVED: np.array([4]), DESIRED: np.array([3])}
     space = spaces.Dict({name: spaces.Box(0, 9, part.shape) for name, part in obs.items()})
-    assert Encoder.create(space, obs)(obs).tolist() == [-1, 3, 1, 1]
+    assert ObsPreprocessor.create(space, obs)(obs).tolist() == [-1, 3, 1, 1]
 
 
 def test_categories_are_one_hot_and_only_critics_see_their_own_parts():
     env = Nested()
-    adapter = Adapter.create(DDPG(), env, Bounds)
+    codec = SpaceCodec.create(DDPG(), env, Bounds)
     obs = env.reset(jax.random.key(0))[1]
     obs[2].update(cue=np.array(6), secret=np.array([3.0, 4.0]))
-    (inputs,) = adapter.inputs(jax.tree.map(lambda x: x[None], obs))
+    (inputs,) = codec.inputs(jax.tree.map(lambda x: x[None], obs))
     assert inputs[110:].tolist() == [*(0, 1), *(0, 1, 0, 0, 0, 1), *(0, 1, 0), *(3, 4)]
-    assert adapter.visible(inputs).tolist() == inputs[:-2].tolist()
+    assert codec.visible(inputs).tolist() == inputs[:-2].tolist()
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,12 @@ def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
 
 def values_by_step(trainer, steps):
     agent, state, *_ = shared_of(trainer)
-    inputs = state.adapter.inputs(np.arange(steps, dtype=np.float32)[:, None])
+    inputs = state.codec.inputs(np.arange(steps, dtype=np.float32)[:, None])
     units = state.rewards.units(agent.gamma, agent.normalize_rewards)
     if isinstance(agent, PPO):
         return units.to_task(agent.value(state, inputs))
     if isinstance(agent, DQN):
-        return units.to_task(agent._network(state.adapter).run(state.critic.params, inputs).T)
+        return units.to_task(agent._network(state.codec).run(state.critic.params, inputs).T)
     return units.to_task(agent.values(state, state.critics.params, inputs, np.zeros((steps, 1))))
 
 
@@ -163,7 +163,7 @@ def test_td3_takes_the_smaller_target_and_delays_its_actor():
     assert metrics["critic_loss"] == (1 + 0.5 * 4) ** 2
     second, _ = one_update(agent, first)
     chex.assert_trees_all_equal(second.actor, first.actor)
-    assert (first.actor.optimizer[0].count, second.critics.optimizer[0].count) == (1, 2)
+    assert (first.actor.opt_state[0].count, second.critics.opt_state[0].count) == (1, 2)
 
 
 @pytest.mark.parametrize(("shown", "pull"), [(0.5, 8 * 2 * 0.5 * 3 / 4), (-0.5, 0)])
@@ -174,7 +174,7 @@ def test_the_actor_is_pulled_to_a_demonstration_only_if_the_critic_prefers_it(sh
     state = state._replace(critics=state.critics._replace(params=value_is_action))
     zeros, demonstrated = np.zeros((4, 1), np.float32), np.arange(4) > 0
     state, _ = one_update(agent, state, obs=zeros, action=zeros + shown, demonstrated=demonstrated)
-    gradient = 10 * state.actor.optimizer[0].mu["Dense_0"]["bias"]
+    gradient = 10 * state.actor.opt_state[0].mu["Dense_0"]["bias"]
     np.testing.assert_allclose(gradient, -1 - pull, rtol=1e-5)
 
 
@@ -261,4 +261,4 @@ def test_an_agent_with_no_settings_can_use_an_adapter():
         pass
 
     Bare.__abstractmethods__ = frozenset()
-    assert Adapter.create(Bare(), Point(), Bounds).public.normalizer.min_std == 0
+    assert SpaceCodec.create(Bare(), Point(), Bounds).public.normalizer.min_std == 0

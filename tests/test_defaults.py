@@ -119,12 +119,12 @@ def test_what_is_learned_does_not_depend_on_units(name):
         trainer = started(Homing(**units), agent={"name": name}, rollout_steps=20)
         # The first rollout comes before any statistics.
         learner = trainer.shared.learner
-        unit = learner.adapter.public.normalizer._replace(
-            mean=learner.adapter.public.normalizer.mean + units.get("obs_offset", 0),
-            variance=learner.adapter.public.normalizer.variance * units.get("obs_scale", 1) ** 2,
+        unit = learner.codec.public.normalizer._replace(
+            mean=learner.codec.public.normalizer.mean + units.get("obs_offset", 0),
+            variance=learner.codec.public.normalizer.variance * units.get("obs_scale", 1) ** 2,
         )
-        adapter = learner.adapter._replace(public=learner.adapter.public._replace(normalizer=unit))
-        trainer.shared = trainer.shared._replace(learner=learner._replace(adapter=adapter))
+        codec = learner.codec._replace(public=learner.codec.public._replace(normalizer=unit))
+        trainer.shared = trainer.shared._replace(learner=learner._replace(codec=codec))
         trainer.train(3)
         return trainer.policy_params()["actor"]
 
@@ -200,7 +200,7 @@ def test_the_normalizer_covers_relabelled_goals():
     trainer = started(OneGoal())
     trainer.train(2)
     here = dict.fromkeys((OBSERVATION, ACHIEVED, DESIRED), np.full(1, 0.5))
-    assert np.abs(shared_of(trainer).learner.adapter.public(here)).max() < 2
+    assert np.abs(shared_of(trainer).learner.codec.public(here)).max() < 2
 
 
 class Brittle(Treadmill):

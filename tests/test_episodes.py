@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxpar.agents.ddpg import DDPG
-from jaxpar.core.batch import VmappedEnv
+from jaxpar.core.batch import EnvBatch
 from jaxpar.core.types import DESIRED, Outcome
 from jaxpar.engine import evaluation
 from jaxpar.engine.seeds import stack_agents
@@ -16,7 +16,7 @@ from tests.probes import Faulty, Slider, Treadmill
 
 
 def roll(env, count, steps):
-    envs = VmappedEnv(env)
+    envs = EnvBatch(env)
 
     def step(worlds, _):
         after, transition, _ = envs.step(worlds, jnp.ones((count, 1)))
@@ -33,7 +33,7 @@ def test_every_reset_is_new_and_leaves_nothing_behind(physics):
     assert len(np.unique(steps.obs[DESIRED])) == 6 * 4
     np.testing.assert_array_equal(steps.next_obs[DESIRED], steps.obs[DESIRED])
     assert worlds.state[0].qacc_warmstart[9].any()
-    fresh = jax.jit(VmappedEnv(env).reset)(worlds.key[9])
+    fresh = jax.jit(EnvBatch(env).reset)(worlds.key[9])
     chex.assert_trees_all_close(jax.tree.map(lambda x: x[10], worlds[:4]), fresh[:4], atol=1e-6)
 
 
@@ -76,9 +76,9 @@ class Uneven(Treadmill):
 
 @pytest.mark.parametrize(("devices", "at_once"), [(1, 1024), (4, 10)])
 def test_evaluation_counts_each_episode_once_and_at_its_last_step(devices, at_once, monkeypatch):
-    monkeypatch.setattr(VmappedEnv, "max_evaluated", at_once)
+    monkeypatch.setattr(EnvBatch, "max_evaluated", at_once)
     env, key = Uneven(), jax.random.PRNGKey(3)
-    envs, agent = VmappedEnv(env), DDPG(hidden=())
+    envs, agent = EnvBatch(env), DDPG(hidden=())
     params = jax.tree.map(lambda x: x[None], agent.policy_params(agent.init(key, env)))
     evaluator = evaluation.Evaluator(env, jax.devices()[:devices], 37)
     (scores,) = evaluator(stack_agents([agent]), params, key[None])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxpar
-from jaxpar.engine.devices import spread
+from jaxpar.engine.devices import pmap_over_seeds
 from jaxpar.training.trainer import make_plan
 from tests.helpers import local_of, shared_of, small_config, started
 
@@ -23,8 +23,8 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     assert len({*overlapped.collectors, *overlapped.learners}) == devices
 
     program, learners = overlapped.program, overlapped.learners
-    collect = spread(program.collect, learners, ("shared", "local"), "local")
-    learn = spread(
+    collect = pmap_over_seeds(program.collect, learners, ("shared", "local"), "local")
+    learn = pmap_over_seeds(
         program.learn, learners, ("shared", "local", "local", "local"), ("shared", "local", "local")
     )
     shared, (actors, replay) = jax.device_get((overlapped.shared, overlapped.local))
@@ -39,9 +39,9 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     chex.assert_trees_all_equal(jax.device_get(overlapped.shared), shared)
     chex.assert_trees_all_equal(tuple(jax.device_get(overlapped.local)), (actors, replay))
     learner = shared_of(overlapped).learner
-    assert learner.critics.optimizer[0].count == plan.updates_after(4) == 30
+    assert learner.critics.opt_state[0].count == plan.updates_after(4) == 30
     assert (
-        learner.adapter.public.normalizer.rows[1] / 2  # It also sees each step relabelled.
+        learner.codec.public.normalizer.rows[1] / 2  # It also sees each step relabelled.
         == local_of(overlapped).replay.ring.size.sum()
         == 3 * 80
     )

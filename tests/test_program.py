@@ -13,7 +13,7 @@ from jax.extend.core import jaxprs_in_params
 
 import jaxpar
 from jaxpar.agents import AGENTS
-from jaxpar.agents.ppo import Choice, Lesson
+from jaxpar.agents.ppo import PolicyExtras, PPOBatch
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.types import DESIRED, Sample
 from jaxpar.engine.metrics import means
@@ -43,7 +43,7 @@ def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monk
     action, ones = np.int32(action[:, 0] > 0) if name == "dqn" else action, np.ones(8, np.int32)
     batch = Sample(obs, action, 1 + obs, ones, next_obs, ones == 0)
     if name == "ppo":
-        batch = Lesson(obs, Choice(action, -ones), next_obs[:, 0], 1 + obs[:, 0], ones == 1)
+        batch = PPOBatch(obs, PolicyExtras(action, -ones), next_obs[:, 0], 1 + obs[:, 0], ones == 1)
 
     def two_updates(state, batch):
         for _ in range(2):
@@ -64,7 +64,7 @@ SPREADS = pytest.mark.parametrize(
 @SPREADS
 def test_shared_state_stays_identical_on_all_devices(devices, physics, agent):
     trainer = trained(devices, physics, agent)
-    assert shared_of(trainer).learner.critics.optimizer[0].count == 30
+    assert shared_of(trainer).learner.critics.opt_state[0].count == 30
     for leaf in jax.tree.leaves(trainer.shared):
         first, *others = (np.asarray(shard.data) for shard in leaf.addressable_shards)
         np.testing.assert_array_equal(others, [first] * (devices - 1))
@@ -88,7 +88,7 @@ def test_devices_and_seeds_get_distinct_goals_and_noise(devices, physics, agent)
     other.start()
     other.train(3)
     actors = [local_of(trainer).actors for trainer in (trained(devices, physics, agent), other)]
-    assert len(np.unique([each.worlds.obs[DESIRED] for each in actors])) == 16
+    assert len(np.unique([each.env_state.obs[DESIRED] for each in actors])) == 16
     assert len(np.unique([each.explorers.noise for each in actors])) == 16
 
 
@@ -156,7 +156,7 @@ def test_no_update_runs_before_an_episode_has_finished():
     plan.trainer.start()
     for iterations in range(1, 5):
         metrics = means(*plan.trainer.train(1))
-        made = shared_of(plan.trainer).learner.critics.optimizer[0].count
+        made = shared_of(plan.trainer).learner.critics.opt_state[0].count
         assert made == plan.updates_after(iterations) == {3: 4, 4: 8}.get(iterations, 0)
         assert ("learn/critic_loss" in metrics) == (made > 0)
 
@@ -173,7 +173,7 @@ def test_the_normalizer_sees_each_collected_step_once_and_replay_stays_raw():
     trainer = started("treadmill")
     trainer.train(2)
     trainer.evaluate()
-    normalizer = shared_of(trainer).learner.adapter.public.normalizer
+    normalizer = shared_of(trainer).learner.codec.public.normalizer
     assert (normalizer.rows[1], normalizer.mean[0]) == (160, 4.5)
     assert local_of(trainer).replay.ring.data.obs[0, :20, 0].tolist() == [*range(10)] * 2
 
@@ -184,10 +184,10 @@ def test_diverged_steps_are_counted_and_reach_nothing():
     learner, ring = shared_of(trainer).learner, local_of(trainer).replay.ring
     kept = round(240 * (1 - metrics["train/diverged"]))
     assert kept < 240
-    assert ring.size.sum() == learner.adapter.public.normalizer.rows[1] == kept
+    assert ring.size.sum() == learner.codec.public.normalizer.rows[1] == kept
     assert metrics["train/return"] == -10
     chex.assert_tree_all_finite(
-        (learner.actor, learner.critics, learner.adapter.public.normalizer, ring)
+        (learner.actor, learner.critics, learner.codec.public.normalizer, ring)
     )
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxpar import JaxparError
-from jaxpar.core.batch import VmappedEnv
+from jaxpar.core.batch import EnvBatch
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition, Verdict
 from jaxpar.replay import Minibatches, ReplayBuffer, ReplaySettings
@@ -71,7 +71,11 @@ def draw(history, env=Tagged(), slots=SLOTS, moves_so_far=0, **settings):  # noq
     init, add, batches = compiled(env, envs, slots, **settings)
     state = init(history)
     if moves_so_far:
-        state = state._replace(moves=state.moves._replace(total=state.moves.total + moves_so_far))
+        state = state._replace(
+            motion_counts=state.motion_counts._replace(
+                total=state.motion_counts.total + moves_so_far
+            )
+        )
     for start in range(0, steps, ROLLOUT):
         state = add(state, jax.tree.map(lambda x, at=start: x[:, at : at + ROLLOUT], history))
     return jax.tree.map(np.concatenate, jax.device_get(batches(state)))
@@ -193,7 +197,7 @@ def test_each_update_gets_a_new_batch():
 
 @pytest.fixture(scope="module")
 def point_history():
-    envs = VmappedEnv(Point())
+    envs = EnvBatch(Point())
     actions = jax.random.uniform(jax.random.key(1), (40, 32, 1), minval=-1, maxval=3)
     worlds = envs.reset(jax.random.split(jax.random.key(0), 32))
     _, history = jax.lax.scan(lambda worlds, a: envs.step(worlds, a)[:2], worlds, actions)
@@ -294,17 +298,19 @@ def test_lead_ups_match_a_plain_model_through_wraps_and_overflow(episodes, rollo
         obs={ACHIEVED: zeros, DESIRED: ones},
         next_obs={ACHIEVED: np.float32(0.5 * moves[..., None]), DESIRED: ones},
     )
-    intact, lead_ups = set(), set()
+    intact, pre_motion_steps = set(), set()
     for env in range(ENVS):
         kept, finished = ~history.diverged[env], set(history.action[env][history.done[env], 1])
         stored = list(zip(history.action[env][kept], moves[env][kept], strict=True))
         for (_, episode, t), moved in stored[-(SLOTS - HORIZON + 1) :]:
             if episode in finished:
                 intact.add((env, episode, t))
-                lead_ups |= {(env, episode, earlier) for earlier in range(int(t) + 1) if moved}
+                pre_motion_steps |= {
+                    (env, episode, earlier) for earlier in range(int(t) + 1) if moved
+                }
 
     batch = draw(history, SHELF, moved_share=1.0, moves_so_far=2**31 - 3)
-    assert {tuple(tag) for tag in batch.action} == (lead_ups or intact)
+    assert {tuple(tag) for tag in batch.action} == (pre_motion_steps or intact)
 
 
 def test_a_buffer_too_small_for_a_round_of_episodes_is_refused():

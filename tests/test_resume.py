@@ -111,22 +111,22 @@ def test_another_device_count_gets_the_same_envs_and_replay(half):
     four.train(2)
     jax.monitoring.unregister_event_duration_listener(listen)
     assert compilations == []
-    assert shared_of(four).learner.adapter.public.normalizer.rows[1] == 2 * (HALF + 64)
+    assert shared_of(four).learner.codec.public.normalizer.rows[1] == 2 * (HALF + 64)
 
 
 def test_step_counts_stay_right_past_two_to_the_31(half, tmp_path):
     run, late = jaxpar.Run(shutil.copytree(half, tmp_path / "run")), 2**31 - 64
     folder = (run.path / f"checkpoints/step-{HALF}").rename(run.path / f"checkpoints/step-{late}")
     arrays, about = files.read_arrays(folder / "shared.npz"), files.verify(folder / "shared.npz")
-    arrays["learner/adapter/public/normalizer/rows"] = np.uint32([0, late])
-    arrays["learner/critics/optimizer/0/count"] = np.int32(2**31 - 2)
+    arrays["learner/codec/public/normalizer/rows"] = np.uint32([0, late])
+    arrays["learner/critics/opt_state/0/count"] = np.int32(2**31 - 2)
     files.write_arrays(folder / "shared.npz", arrays.items(), about | {"env_steps": late})
     jaxpar.resume(run, total_steps=2**31 + 128, devices=1)
     assert [line["env_steps"] for line in run.metrics[-2:]] == [2**31, 2**31 + 128]
     assert run.metrics[-1]["updates"] == (2**31 + 128 - 64) // 8
     arrays = Checkpoints(run).open(2**31 + 128).arrays
-    assert arrays["learner/adapter/public/normalizer/rows"].tolist() == [0, 2**31 - 64 + 2 * 192]
-    assert arrays["learner/critics/optimizer/0/count"] == 2**31 - 1  # Adam's saturates.
+    assert arrays["learner/codec/public/normalizer/rows"].tolist() == [0, 2**31 - 64 + 2 * 192]
+    assert arrays["learner/critics/opt_state/0/count"] == 2**31 - 1  # Adam's saturates.
 
 
 def test_a_new_run_starts_from_a_trained_agent_even_if_killed_at_once(half, tmp_path):

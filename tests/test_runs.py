@@ -10,7 +10,7 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION
-from jaxpar.engine.runner import Trainer
+from jaxpar.engine.runner import Runner
 from jaxpar.engine.seeds import unstack
 from jaxpar.storage.checkpoints import Checkpoints
 from tests.helpers import contents, small_config, without_times
@@ -70,7 +70,7 @@ def test_the_best_policy_is_kept_when_later_ones_are_worse(run, tmp_path, monkey
         seen.extend(unstack(trainer.policy_params()))
         return [{"eval/success": next(results), "eval/return": 0.0}]
 
-    monkeypatch.setattr(Trainer, "evaluate", evaluate)
+    monkeypatch.setattr(Runner, "evaluate", evaluate)
     short = jaxpar.train(run.config, tmp_path, total_steps=3200)
     chex.assert_trees_all_equal(jaxpar.load_policy(short).params, seen[1])
     chex.assert_trees_all_equal(jaxpar.load_policy(short, "latest").params, seen[2])

@@ -85,7 +85,7 @@ def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
     with pytest.raises(JaxparError, match=r"agent.lr=1e\+30/seed-0: learning diverged"):
         jaxpar.resume(tmp_path, total_steps=320)
     arrays = Checkpoints(beside_nans).open(320).arrays
-    critic, actor = (arrays[f"learner/{net}/optimizer/0/count"] for net in ("critics", "actor"))
+    critic, actor = (arrays[f"learner/{net}/opt_state/0/count"] for net in ("critics", "actor"))
     assert (critic, actor) == (beside_nans.metrics[-1]["updates"], 30 // 3) == (30, 10)
     assert contents(tmp_path / "agent.lr=1e+30/seed-0/checkpoints") == failed
 

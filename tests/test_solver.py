@@ -116,7 +116,7 @@ def test_each_world_leaves_the_queue_when_it_is_done_or_at_the_limit(shape):
         return count + given["stride"], count + given["stride"] < given["end"]
 
     def run(end):
-        return compaction.repeat(
+        return compaction.compacted_while_loop(
             count_up, {"end": end, "stride": jnp.array(2)}, jnp.array(0), 5, "cpu"
         )
 

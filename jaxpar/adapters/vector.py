@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array
 
-from jaxpar.core.batch import VmappedEnv, Worlds
+from jaxpar.core.batch import EnvBatch, EnvState
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.hosted import HostedEnv
@@ -52,11 +52,11 @@ class JaxparVectorEnv(VectorEnv):
         self.single_action_space = env.action_space
         self.observation_space = batch_space(env.observation_space, num_envs)
         self.action_space = batch_space(env.action_space, num_envs)
-        self._envs, self._same_step = VmappedEnv(env), autoreset_mode == AutoresetMode.SAME_STEP
+        self._envs, self._same_step = EnvBatch(env), autoreset_mode == AutoresetMode.SAME_STEP
         self._like = create_empty_array(env.observation_space, 0)
         self._reset, self._step = jax.jit(self._start), jax.jit(self._advance)
         self._judge = jax.jit(jax.vmap(env.judge)) if isinstance(env, GoalEnv) else None
-        self._carry: tuple[Worlds, jax.Array] | None = None
+        self._carry: tuple[EnvState, jax.Array] | None = None
 
     @in_float32
     def reset(
@@ -103,11 +103,11 @@ class JaxparVectorEnv(VectorEnv):
             raise JaxparError("only a goal task can compute the reward of another goal")
         return np.array(self._judge(achieved, goal, info).reward, np.float32)
 
-    def _start(self, key: jax.Array) -> tuple[Worlds, jax.Array]:
+    def _start(self, key: jax.Array) -> tuple[EnvState, jax.Array]:
         worlds = self._envs.reset(jax.random.split(key, self.num_envs))
         return worlds, jnp.zeros(self.num_envs, bool)
 
-    def _advance(self, before: Worlds, waiting: jax.Array, actions: jax.Array) -> PyTree:
+    def _advance(self, before: EnvState, waiting: jax.Array, actions: jax.Array) -> PyTree:
         """The engine restarts an env at once. One that is `waiting` has yet to show that."""
         worlds, step, metrics = self._envs.step(before, actions)
         final_obs = select(step.diverged, before.obs, step.next_obs)

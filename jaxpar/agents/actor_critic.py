@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds
 from jaxpar.agents.base import Agent, hyperparameters
-from jaxpar.agents.codec import Adapter
-from jaxpar.agents.networks import MLP, Network
+from jaxpar.agents.codec import SpaceCodec
+from jaxpar.agents.networks import MLP, TrainState
 from jaxpar.agents.rewards import RewardStats, ValueUnits
 from jaxpar.core.collectives import average_gradients, in_any_seed
 from jaxpar.core.env import Env
@@ -19,9 +19,9 @@ from jaxpar.core.types import Metrics, PyTree, Sample, Transition
 
 
 class State(NamedTuple):
-    actor: Network
-    critics: Network
-    adapter: Adapter
+    actor: TrainState
+    critics: TrainState
+    codec: SpaceCodec
     rewards: RewardStats
     actor_wait: jax.Array
     """Critic updates until the actor's next."""
@@ -86,21 +86,21 @@ class ActorCritic(Agent):
         return losses.critic_loss(outputs[..., 0], target)
 
     def init(self, key: jax.Array, env: Env) -> State:
-        adapter = Adapter.create(self, env, Bounds)
+        codec = SpaceCodec.create(self, env, Bounds)
         actor_key, *critic_keys = jax.random.split(key, 1 + self.num_critics)
-        actor = self.init_actor(actor_key, adapter.public.size, adapter.actions.size)
+        actor = self.init_actor(actor_key, codec.public.size, codec.actions.size)
         critic = self.network(self.critic_outputs)
-        critics = [critic.create(key, adapter.size + adapter.actions.size) for key in critic_keys]
+        critics = [critic.create(key, codec.size + codec.actions.size) for key in critic_keys]
         return State(
-            Network.create(actor, self.lr),
-            Network.create(critics, self.lr),
-            adapter,
+            TrainState.create(actor, self.lr),
+            TrainState.create(critics, self.lr),
+            codec,
             RewardStats.create(),
             actor_wait=jnp.zeros((), jnp.int32),
         )
 
     def init_explorer(self, state: State, index: jax.Array, count: int) -> Explorer:
-        return Explorer(jnp.zeros(state.adapter.actions.size), (index + 0.5) / count)
+        return Explorer(jnp.zeros(state.codec.actions.size), (index + 0.5) / count)
 
     def act(
         self, state: State, explorer: Explorer, obs: PyTree, first: jax.Array, key: jax.Array
@@ -109,22 +109,22 @@ class ActorCritic(Agent):
         kept = jnp.where(first, 0.0, self.noise_correlation)
         fresh = jax.random.normal(noise_key, explorer.noise.shape)
         explorer = explorer._replace(noise=kept * explorer.noise + jnp.sqrt(1 - kept**2) * fresh)
-        action = self.explore(state, state.adapter.public(obs), explorer, *keys)
-        return state.adapter.actions.to_env(action), explorer, None
+        action = self.explore(state, state.codec.public(obs), explorer, *keys)
+        return state.codec.actions.to_env(action), explorer, None
 
     def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
         return self.observe_hindsight(state, rollout), rollout
 
     def observe_hindsight(self, state: State, steps: Transition) -> State:
-        adapter, rewards = state.adapter.observe(steps), state.rewards.observe(steps)
-        return state._replace(adapter=adapter, rewards=rewards)
+        codec, rewards = state.codec.observe(steps), state.rewards.observe(steps)
+        return state._replace(codec=codec, rewards=rewards)
 
     def units(self, state: State) -> ValueUnits:
         return state.rewards.units(self.gamma, self.normalize_rewards)
 
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
-        inputs, next_inputs = map(state.adapter.inputs, (batch.obs, batch.next_obs))
-        action = state.adapter.actions.from_env(batch.action)
+        inputs, next_inputs = map(state.codec.inputs, (batch.obs, batch.next_obs))
+        action = state.codec.actions.from_env(batch.action)
         units = self.units(state)
         target = self.target(state, units.batch(batch), next_inputs, key)
 
@@ -137,7 +137,7 @@ class ActorCritic(Agent):
             loss = self.actor_loss(actor, state, inputs, jax.random.fold_in(key, 1))
             if batch.demonstrated is None:
                 return loss
-            own = self.mode(actor, state.adapter.visible(inputs), action.shape[-1])
+            own = self.mode(actor, state.codec.visible(inputs), action.shape[-1])
             theirs, ours = (
                 self.values(state, state.critics.params, inputs, each) for each in (action, own)
             )
@@ -148,16 +148,16 @@ class ActorCritic(Agent):
         critic_gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params)
 
         # Both gradients are taken at the same parameters, so they can share one collective.
-        def with_actor() -> tuple[Network, PyTree]:
+        def with_actor() -> tuple[TrainState, PyTree]:
             both = average_gradients((jax.grad(actor_loss)(state.actor.params), critic_gradients))
-            return state.actor.descend(both[0], self.lr, self.tau), both[1]
+            return state.actor.apply_gradients(both[0], self.lr, self.tau), both[1]
 
         actor, averaged = jax.lax.cond(
             in_any_seed(state.actor_wait == 0),
             with_actor,
             lambda: (state.actor, average_gradients(critic_gradients)),
         )
-        critics = state.critics.descend(averaged, self.lr, self.tau)
+        critics = state.critics.apply_gradients(averaged, self.lr, self.tau)
         wait = (state.actor_wait - 1) % self.actor_every
         return state._replace(actor=actor, critics=critics, actor_wait=wait), metrics
 
@@ -168,7 +168,7 @@ class ActorCritic(Agent):
         self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
     ) -> jax.Array:
         """As `[critic, batch, output]`."""
-        stored = cast(Bounds, state.adapter.actions).as_stored(action)
+        stored = cast(Bounds, state.codec.actions).as_stored(action)
         critic, joined = self.network(self.critic_outputs), jnp.concatenate([inputs, stored], -1)
         return jnp.stack([critic.run(params, joined) for params in critics])
 
@@ -179,12 +179,12 @@ class ActorCritic(Agent):
         return self.outputs(state, critics, inputs, action).mean(axis=-1)
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(adapter=state.adapter.transferable(), rewards=None, actor_wait=None)
+        return state._replace(codec=state.codec.transferable(), rewards=None, actor_wait=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         # The slow average acts more steadily than the actor that it follows.
-        return state.adapter.policy_params(state.actor.target)
+        return state.codec.policy_params(state.actor.target)
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        public, _, actions = Adapter.of_policy(params)
+        public, _, actions = SpaceCodec.of_policy(params)
         return actions.to_env(self.mode(params["actor"], public(obs), actions.size))

@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds, Choices
 from jaxpar.agents.base import Agent, hyperparameters
-from jaxpar.agents.codec import Adapter
+from jaxpar.agents.codec import SpaceCodec
 from jaxpar.agents.networks import MLP
 from jaxpar.core.collectives import gather_from_devices, own_env_ids
 from jaxpar.core.env import Env
@@ -25,7 +25,7 @@ from jaxpar.core.types import Metrics, PyTree, Transition
 
 class State(NamedTuple):
     params: PyTree
-    adapter: Adapter
+    codec: SpaceCodec
     key: jax.Array
     """For this iteration's directions."""
 
@@ -50,9 +50,9 @@ class ARS(Agent):
     episodic: ClassVar[bool] = True
 
     def init(self, key: jax.Array, env: Env) -> State:
-        adapter = Adapter.create(self, env, Bounds, Choices)
+        codec = SpaceCodec.create(self, env, Bounds, Choices)
         network_key, key = jax.random.split(key)
-        return State(self._network(adapter).create(network_key, adapter.public.size), adapter, key)
+        return State(self._network(codec).create(network_key, codec.public.size), codec, key)
 
     def init_explorer(self, state: State, index: jax.Array, count: int) -> PyTree:
         if count % 2:
@@ -63,7 +63,7 @@ class ARS(Agent):
     def act(
         self, state: State, explorer: PyTree, obs: PyTree, first: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, PyTree, None]:
-        return self._decide(explorer, state.adapter, obs), explorer, None
+        return self._decide(explorer, state.codec, obs), explorer, None
 
     def observe(self, state: State, rollout: Transition) -> tuple[State, Trial]:
         """An env scores the mean return of the episodes that ended, or else its return so far."""
@@ -74,7 +74,7 @@ class ARS(Agent):
         failed = rollout.diverged.any(axis=1, keepdims=True)
         score = jnp.where(failed, -jnp.inf, total / jnp.maximum(ended, 1))
         trials = Trial(own_env_ids(len(total))[:, None], score)
-        return state._replace(adapter=state.adapter.observe(rollout)), trials
+        return state._replace(codec=state.codec.observe(rollout)), trials
 
     def update(self, state: State, batch: Trial, key: jax.Array) -> tuple[State, Metrics]:
         trials = gather_from_devices(batch)
@@ -90,19 +90,19 @@ class ARS(Agent):
         return state, {"score": scores.mean(), "score_spread": scores.std()}
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(adapter=state.adapter.transferable(), key=None)
+        return state._replace(codec=state.codec.transferable(), key=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
-        return state.adapter.policy_params(state.params)
+        return state.codec.policy_params(state.params)
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        return self._decide(params["actor"], Adapter.of_policy(params), obs)
+        return self._decide(params["actor"], SpaceCodec.of_policy(params), obs)
 
-    def _network(self, adapter: Adapter) -> MLP:
-        return MLP(self.hidden, adapter.actions.size, activation=self.activation)
+    def _network(self, codec: SpaceCodec) -> MLP:
+        return MLP(self.hidden, codec.actions.size, activation=self.activation)
 
-    def _decide(self, params: PyTree, adapter: Adapter, obs: PyTree) -> jax.Array:
-        return adapter.actions.decide(self._network(adapter).run(params, adapter.public(obs)))
+    def _decide(self, params: PyTree, codec: SpaceCodec, obs: PyTree) -> jax.Array:
+        return codec.actions.decide(self._network(codec).run(params, codec.public(obs)))
 
 
 def _direction(state: State, pair: jax.Array) -> jax.Array:

@@ -8,21 +8,21 @@ import jax.numpy as jnp
 from jaxpar.agents.actions import Bounds, Choices, actions_of
 from jaxpar.agents.base import Agent
 from jaxpar.agents.normalizer import Normalizer
-from jaxpar.agents.preprocessor import Encoder
+from jaxpar.agents.preprocessor import ObsPreprocessor
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.types import PyTree, Transition, by_path
 
 
-class Adapter(NamedTuple):
-    public: Encoder
+class SpaceCodec(NamedTuple):
+    public: ObsPreprocessor
     """For what the policy sees."""
-    private: Encoder | None
+    private: ObsPreprocessor | None
     """For what only a critic sees."""
     actions: Bounds | Choices
 
     @classmethod
-    def create(cls, agent: Agent, env: Env, *kinds: type) -> "Adapter":
+    def create(cls, agent: Agent, env: Env, *kinds: type) -> "SpaceCodec":
         """`kinds` are the kinds of action that the agent can take."""
         space = env.observation_space
         paths = list(by_path(space.sample()))
@@ -34,8 +34,8 @@ class Adapter(NamedTuple):
             raise JaxparError("critic_only leaves the policy nothing to see")
         unseen = [path for path in paths if path not in seen]
         return cls(
-            Encoder.create(space, seen, agent.min_std),
-            Encoder.create(space, unseen, agent.min_std) if unseen else None,
+            ObsPreprocessor.create(space, seen, agent.min_std),
+            ObsPreprocessor.create(space, unseen, agent.min_std) if unseen else None,
             actions_of(env.action_space, type(agent).__name__, kinds),
         )
 
@@ -52,7 +52,7 @@ class Adapter(NamedTuple):
         """The policy's part of a critic's inputs."""
         return inputs[..., : self.public.size]
 
-    def observe(self, rollout: Transition) -> "Adapter":
+    def observe(self, rollout: Transition) -> "SpaceCodec":
         private = self.private.observe(rollout) if self.private else None
         return self._replace(public=self.public.observe(rollout), private=private)
 
@@ -69,7 +69,7 @@ class Adapter(NamedTuple):
         }
 
     @classmethod
-    def of_policy(cls, params: dict[str, Any]) -> "Adapter":
+    def of_policy(cls, params: dict[str, Any]) -> "SpaceCodec":
         kind = Choices if "values" in params["actions"] else Bounds
-        public = Encoder(params["parts"], Normalizer(**params["normalizer"]))
+        public = ObsPreprocessor(params["parts"], Normalizer(**params["normalizer"]))
         return cls(public, None, kind(**params["actions"]))

@@ -43,15 +43,15 @@ class DDPG(ActorCritic):
     def target(
         self, state: State, batch: Sample, next_inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
-        adapter = state.adapter
-        action = self.mode(state.actor.target, adapter.visible(next_inputs), adapter.actions.size)
+        codec = state.codec
+        action = self.mode(state.actor.target, codec.visible(next_inputs), codec.actions.size)
         values = self.values(state, state.critics.target, next_inputs, self.smooth(action, key))
         return self.units(state).clip(losses.td_target(batch, values.min(axis=0), self.gamma))
 
     def actor_loss(
         self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
     ) -> jax.Array:
-        action = self.mode(actor, state.adapter.visible(inputs), state.adapter.actions.size)
+        action = self.mode(actor, state.codec.visible(inputs), state.codec.actions.size)
         (value,) = self.values(state, state.critics.params[:1], inputs, action)
         return losses.actor_loss(value, action, self.action_penalty)
 

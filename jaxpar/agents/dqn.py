@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Choices
 from jaxpar.agents.base import Agent, hyperparameters
-from jaxpar.agents.codec import Adapter
-from jaxpar.agents.networks import MLP, Network
+from jaxpar.agents.codec import SpaceCodec
+from jaxpar.agents.networks import MLP, TrainState
 from jaxpar.agents.rewards import RewardStats
 from jaxpar.agents.schedule import Schedule
 from jaxpar.core.collectives import average_gradients
@@ -19,8 +19,8 @@ from jaxpar.core.types import Metrics, PyTree, Sample, Transition
 
 
 class State(NamedTuple):
-    critic: Network
-    adapter: Adapter
+    critic: TrainState
+    codec: SpaceCodec
     rewards: RewardStats
     schedule: Schedule
 
@@ -40,10 +40,10 @@ class DQN(Agent):
     normalize_rewards: bool = settings.normalize_rewards()
 
     def init(self, key: jax.Array, env: Env) -> State:
-        adapter = Adapter.create(self, env, Choices)
+        codec = SpaceCodec.create(self, env, Choices)
         return State(
-            Network.create(self._network(adapter).create(key, adapter.public.size), self.lr),
-            adapter,
+            TrainState.create(self._network(codec).create(key, codec.public.size), self.lr),
+            codec,
             RewardStats.create(),
             Schedule.create(),
         )
@@ -51,32 +51,32 @@ class DQN(Agent):
     def act(
         self, state: State, explorer: None, obs: PyTree, first: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, None, None]:
-        (coin_key, uniform_key), adapter = jax.random.split(key), state.adapter
+        (coin_key, uniform_key), codec = jax.random.split(key), state.codec
         epsilon = state.schedule.between(1.0, self.epsilon, self.anneal_steps)
         action = jnp.where(
             jax.random.bernoulli(coin_key, epsilon),
-            jax.random.randint(uniform_key, (), 0, adapter.actions.size),
-            self._network(adapter).run(state.critic.params, adapter.public(obs)).argmax(),
+            jax.random.randint(uniform_key, (), 0, codec.actions.size),
+            self._network(codec).run(state.critic.params, codec.public(obs)).argmax(),
         )
-        return adapter.actions.to_env(action), None, None
+        return codec.actions.to_env(action), None, None
 
     def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
         state = state._replace(schedule=state.schedule.after(rollout))
         return self.observe_hindsight(state, rollout), rollout
 
     def observe_hindsight(self, state: State, steps: Transition) -> State:
-        adapter, rewards = state.adapter.observe(steps), state.rewards.observe(steps)
-        return state._replace(adapter=adapter, rewards=rewards)
+        codec, rewards = state.codec.observe(steps), state.rewards.observe(steps)
+        return state._replace(codec=codec, rewards=rewards)
 
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
-        adapter, critic, values = state.adapter, state.critic, self._network(state.adapter).run
-        inputs, next_inputs = map(adapter.public.batch, (batch.obs, batch.next_obs))
+        codec, critic, values = state.codec, state.critic, self._network(state.codec).run
+        inputs, next_inputs = map(codec.public.batch, (batch.obs, batch.next_obs))
         next_value = losses.double_q_value(
             values(critic.params, next_inputs), values(critic.target, next_inputs)
         )
         units = state.rewards.units(self.gamma, self.normalize_rewards)
         target = units.clip(losses.td_target(units.batch(batch), next_value, self.gamma))
-        taken = jax.nn.one_hot(adapter.actions.from_env(batch.action), adapter.actions.size)
+        taken = jax.nn.one_hot(codec.actions.from_env(batch.action), codec.actions.size)
 
         def critic_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
             value = jnp.sum(taken * values(params, inputs), axis=-1)
@@ -84,19 +84,19 @@ class DQN(Agent):
             return loss, {"critic_loss": loss, "value": units.to_task(value.mean())}
 
         gradients, metrics = jax.grad(critic_loss, has_aux=True)(critic.params)
-        critic = critic.descend(average_gradients(gradients), self.lr, self.tau)
+        critic = critic.apply_gradients(average_gradients(gradients), self.lr, self.tau)
         return state._replace(critic=critic), metrics
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(adapter=state.adapter.transferable(), rewards=None, schedule=None)
+        return state._replace(codec=state.codec.transferable(), rewards=None, schedule=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
-        return state.adapter.policy_params(state.critic.target)
+        return state.codec.policy_params(state.critic.target)
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        adapter = Adapter.of_policy(params)
-        values = self._network(adapter).run(params["actor"], adapter.public(obs))
-        return adapter.actions.decide(values)
+        codec = SpaceCodec.of_policy(params)
+        values = self._network(codec).run(params["actor"], codec.public(obs))
+        return codec.actions.decide(values)
 
-    def _network(self, adapter: Adapter) -> MLP:
-        return MLP(self.hidden, adapter.actions.size, self.layer_norm)
+    def _network(self, codec: SpaceCodec) -> MLP:
+        return MLP(self.hidden, codec.actions.size, self.layer_norm)

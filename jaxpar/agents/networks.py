@@ -39,17 +39,17 @@ class MLP(nn.Module):
         return self.apply({"params": params}, x)
 
 
-class Network(NamedTuple):
+class TrainState(NamedTuple):
     params: PyTree
     target: PyTree
     """A slow average of `params`."""
-    optimizer: optax.OptState
+    opt_state: optax.OptState
 
     @classmethod
-    def create(cls, params: PyTree, lr: float) -> "Network":
+    def create(cls, params: PyTree, lr: float) -> "TrainState":
         return cls(params, params, optax.adam(lr).init(params))
 
-    def descend(self, gradients: PyTree, lr: float, tau: float) -> "Network":
-        updates, optimizer = optax.adam(lr).update(gradients, self.optimizer)
+    def apply_gradients(self, gradients: PyTree, lr: float, tau: float) -> "TrainState":
+        updates, optimizer = optax.adam(lr).update(gradients, self.opt_state)
         params = optax.apply_updates(self.params, updates)
-        return Network(params, optax.incremental_update(params, self.target, tau), optimizer)
+        return TrainState(params, optax.incremental_update(params, self.target, tau), optimizer)

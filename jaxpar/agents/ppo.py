@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxpar.agents import losses, settings
 from jaxpar.agents.actions import Bounds, Choices
 from jaxpar.agents.base import Agent, hyperparameters
-from jaxpar.agents.codec import Adapter
+from jaxpar.agents.codec import SpaceCodec
 from jaxpar.agents.distributions import Categorical, Gaussian
 from jaxpar.agents.networks import MLP
 from jaxpar.agents.normalizer import Normalizer
@@ -24,24 +24,24 @@ from jaxpar.core.types import Metrics, PyTree, Transition
 
 class State(NamedTuple):
     params: dict[str, PyTree]
-    optimizer: optax.OptState
-    adapter: Adapter
+    opt_state: optax.OptState
+    codec: SpaceCodec
     rewards: RewardStats
     returns: Normalizer
     """Of the normalised rewards. The critic learns in these units, which keeps its loss near 1."""
     schedule: Schedule
 
 
-class Choice(NamedTuple):
+class PolicyExtras(NamedTuple):
     action: jax.Array
     """As it was drawn, before any clipping."""
     log_prob: jax.Array
 
 
-class Lesson(NamedTuple):
+class PPOBatch(NamedTuple):
     inputs: jax.Array
     """Normalised as they were for acting, so that the first update sees a ratio of 1."""
-    choice: Choice
+    choice: PolicyExtras
     advantage: jax.Array
     target: jax.Array
     valid: jax.Array
@@ -66,31 +66,31 @@ class PPO(Agent):
     activation: ClassVar[str] = "tanh"
 
     def init(self, key: jax.Array, env: Env) -> State:
-        adapter = Adapter.create(self, env, Bounds, Choices)
-        (actor_key, critic_key), size = jax.random.split(key), adapter.actions.size
+        codec = SpaceCodec.create(self, env, Bounds, Choices)
+        (actor_key, critic_key), size = jax.random.split(key), codec.actions.size
         params = {
-            "actor": self._network(size).create(actor_key, adapter.public.size),
-            "critic": self._network(1).create(critic_key, adapter.size),
+            "actor": self._network(size).create(actor_key, codec.public.size),
+            "critic": self._network(1).create(critic_key, codec.size),
         }
-        if isinstance(adapter.actions, Bounds):
+        if isinstance(codec.actions, Bounds):
             params["log_std"] = jnp.full(size, jnp.log(self.initial_std))
         optimizer = self._optimizer(self.lr).init(params)
         returns = Normalizer.create(1, min_std=0.01)
-        return State(params, optimizer, adapter, RewardStats.create(), returns, Schedule.create())
+        return State(params, optimizer, codec, RewardStats.create(), returns, Schedule.create())
 
     def act(
         self, state: State, explorer: None, obs: PyTree, first: jax.Array, key: jax.Array
-    ) -> tuple[jax.Array, None, Choice]:
-        distribution = self._distribution(state.params, state.adapter, state.adapter.public(obs))
+    ) -> tuple[jax.Array, None, PolicyExtras]:
+        distribution = self._distribution(state.params, state.codec, state.codec.public(obs))
         action = distribution.sample(key)
         return (
-            state.adapter.actions.to_env(action),
+            state.codec.actions.to_env(action),
             None,
-            Choice(action, distribution.log_prob(action)),
+            PolicyExtras(action, distribution.log_prob(action)),
         )
 
-    def observe(self, state: State, rollout: Transition) -> tuple[State, Lesson]:
-        inputs, next_inputs = map(jax.vmap(state.adapter.inputs), (rollout.obs, rollout.next_obs))
+    def observe(self, state: State, rollout: Transition) -> tuple[State, PPOBatch]:
+        inputs, next_inputs = map(jax.vmap(state.codec.inputs), (rollout.obs, rollout.next_obs))
         value, next_value = self.value(state, inputs), self.value(state, next_inputs)
         state = state._replace(rewards=state.rewards.observe(rollout))
         units = state.rewards.units(self.gamma, self.normalize_rewards)
@@ -104,17 +104,17 @@ class PPO(Agent):
         advantage = (advantage - spread.mean) / (jnp.sqrt(spread.variance) + 1e-8)
         # A step diverges too if its action was NaN, and a weight of 0 would not remove that.
         choice = jax.tree.map(jnp.nan_to_num, rollout.extras)
-        lesson = Lesson(inputs, choice, advantage, (target - returns.mean) / returns.std, valid)
-        adapter, schedule = state.adapter.observe(rollout), state.schedule.after(rollout)
-        return state._replace(adapter=adapter, returns=returns, schedule=schedule), lesson
+        lesson = PPOBatch(inputs, choice, advantage, (target - returns.mean) / returns.std, valid)
+        codec, schedule = state.codec.observe(rollout), state.schedule.after(rollout)
+        return state._replace(codec=codec, returns=returns, schedule=schedule), lesson
 
-    def update(self, state: State, batch: Lesson, key: jax.Array) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: PPOBatch, key: jax.Array) -> tuple[State, Metrics]:
         def mean(values: jax.Array) -> jax.Array:
             return jnp.mean(jnp.where(batch.valid, values, 0.0))
 
         def loss(params: PyTree) -> tuple[jax.Array, Metrics]:
-            visible = state.adapter.visible(batch.inputs)
-            distribution = self._distribution(params, state.adapter, visible)
+            visible = state.codec.visible(batch.inputs)
+            distribution = self._distribution(params, state.codec, visible)
             log_ratio = distribution.log_prob(batch.choice.action) - batch.choice.log_prob
             log_ratio = jnp.where(batch.valid, log_ratio, 0.0)
             surrogate = mean(losses.clipped_surrogate(log_ratio, batch.advantage, self.clip))
@@ -127,9 +127,9 @@ class PPO(Agent):
         gradients, metrics = jax.grad(loss, has_aux=True)(state.params)
         share = state.schedule.between(1.0, self.final_lr_share, self.anneal_steps)
         optimizer = self._optimizer(self.lr * share)
-        updates, moments = optimizer.update(average_gradients(gradients), state.optimizer)
+        updates, moments = optimizer.update(average_gradients(gradients), state.opt_state)
         params = optax.apply_updates(state.params, updates)
-        return state._replace(params=params, optimizer=moments), metrics
+        return state._replace(params=params, opt_state=moments), metrics
 
     def value(self, state: State, inputs: jax.Array) -> jax.Array:
         """In the units of the normalised rewards."""
@@ -137,22 +137,22 @@ class PPO(Agent):
         return (state.returns.mean + state.returns.std * output)[..., 0]
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(adapter=state.adapter.transferable(), rewards=None, schedule=None)
+        return state._replace(codec=state.codec.transferable(), rewards=None, schedule=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
-        return state.adapter.policy_params(state.params["actor"])
+        return state.codec.policy_params(state.params["actor"])
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        public, _, actions = Adapter.of_policy(params)
+        public, _, actions = SpaceCodec.of_policy(params)
         return actions.decide(self._network(actions.size).run(params["actor"], public(obs)))
 
     def _network(self, outputs: int) -> MLP:
         return MLP(self.hidden, outputs, activation=self.activation)
 
     def _distribution(
-        self, params: PyTree, adapter: Adapter, visible: jax.Array
+        self, params: PyTree, codec: SpaceCodec, visible: jax.Array
     ) -> Gaussian | Categorical:
-        outputs = self._network(adapter.actions.size).run(params["actor"], visible)
+        outputs = self._network(codec.actions.size).run(params["actor"], visible)
         return Gaussian(outputs, params["log_std"]) if "log_std" in params else Categorical(outputs)
 
     def _optimizer(self, lr: ArrayLike) -> optax.GradientTransformation:

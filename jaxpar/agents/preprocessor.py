@@ -13,7 +13,7 @@ from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import ACHIEVED, DESIRED, PyTree, Transition, by_path
 
 
-class Encoder(NamedTuple):
+class ObsPreprocessor(NamedTuple):
     """It is made of arrays alone, so that a policy's file describes the policy's inputs."""
 
     parts: dict[str, jax.Array]
@@ -21,7 +21,7 @@ class Encoder(NamedTuple):
     normalizer: Normalizer
 
     @classmethod
-    def create(cls, space: Space, paths: Iterable[str], min_std: float = 0.0) -> "Encoder":
+    def create(cls, space: Space, paths: Iterable[str], min_std: float = 0.0) -> "ObsPreprocessor":
         categories = by_path(_categories(space))
         parts = {part_name(path): jnp.asarray(categories[path]) for path in paths}
         return cls(parts, Normalizer.create(_features(parts, space.sample()).size, min_std))
@@ -36,7 +36,7 @@ class Encoder(NamedTuple):
     def batch(self, obs: PyTree) -> jax.Array:
         return jax.vmap(self.__call__)(obs)
 
-    def observe(self, rollout: Transition) -> "Encoder":
+    def observe(self, rollout: Transition) -> "ObsPreprocessor":
         rows = jax.vmap(jax.vmap(lambda obs: _features(self.parts, obs)))(rollout.obs)
         normalizer = self.normalizer.update(rows.reshape(-1, self.size), ~rollout.diverged.ravel())
         return self._replace(normalizer=normalizer)

@@ -71,5 +71,5 @@ class SAC(ActorCritic):
     def _sample(
         self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        gaussian = self._gaussian(actor, state.adapter.visible(inputs), state.adapter.actions.size)
+        gaussian = self._gaussian(actor, state.codec.visible(inputs), state.codec.actions.size)
         return gaussian.squashed(jax.random.normal(key, gaussian.mean.shape))

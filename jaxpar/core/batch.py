@@ -10,29 +10,29 @@ from jaxpar.core.env import Env
 from jaxpar.core.types import Metrics, Outcome, PyTree, Transition, all_finite, select
 
 
-class Worlds(NamedTuple):
+class EnvState(NamedTuple):
     """Envs in mid-episode. Every array starts with the env axis."""
 
     state: PyTree
     obs: PyTree
     step: jax.Array
-    total_reward: jax.Array
+    episode_return: jax.Array
     key: jax.Array
     """For the next reset."""
 
 
-class VmappedEnv:
+class EnvBatch:
     max_evaluated = 1024
     """Envs at a time outside training, so that memory does not grow with the episodes."""
 
     def __init__(self, env: Env):
         self.env = env
 
-    def reset(self, keys: jax.Array) -> Worlds:
-        def reset_one(key: jax.Array) -> Worlds:
+    def reset(self, keys: jax.Array) -> EnvState:
+        def reset_one(key: jax.Array) -> EnvState:
             key, next_key = jax.random.split(key)
             state, obs = self.env.reset(key)
-            return Worlds(state, obs, jnp.zeros((), jnp.int32), jnp.zeros(()), next_key)
+            return EnvState(state, obs, jnp.zeros((), jnp.int32), jnp.zeros(()), next_key)
 
         return jax.vmap(reset_one)(keys)
 
@@ -40,10 +40,10 @@ class VmappedEnv:
         if self.env.physics:
             self.env.physics.raise_faults()
 
-    def restored(self, worlds: Worlds) -> None:
+    def restored(self, worlds: EnvState) -> None:
         """Take note that these `[device, seed, env]` worlds have come from a checkpoint."""
 
-    def step(self, worlds: Worlds, actions: jax.Array) -> tuple[Worlds, Transition, Metrics]:
+    def step(self, worlds: EnvState, actions: jax.Array) -> tuple[EnvState, Transition, Metrics]:
         """Step, then restart the envs that are done.
 
         The metrics describe each episode so far, and so the whole of one that has just ended.
@@ -68,25 +68,27 @@ class VmappedEnv:
 
         return jax.eval_shape(one_step, jax.random.PRNGKey(0)[None])
 
-    def _restart(self, worlds: Worlds, done: jax.Array) -> Worlds:
+    def _restart(self, worlds: EnvState, done: jax.Array) -> EnvState:
         """New episodes, of which only those that are `done` will be used."""
         return self.reset(worlds.key)
 
-    def _advance(self, worlds: Worlds, actions: jax.Array) -> tuple[Worlds, Transition, Metrics]:
+    def _advance(
+        self, worlds: EnvState, actions: jax.Array
+    ) -> tuple[EnvState, Transition, Metrics]:
         # A NaN action counts as a divergence below. MuJoCo would also print a warning for it.
         state, outcome = jax.vmap(self.env.step)(worlds.state, jnp.nan_to_num(actions))
         return jax.vmap(self._account)(worlds, actions, state, outcome)
 
     def _account(
-        self, world: Worlds, action: jax.Array, state: PyTree, outcome: Outcome
-    ) -> tuple[Worlds, Transition, Metrics]:
+        self, world: EnvState, action: jax.Array, state: PyTree, outcome: Outcome
+    ) -> tuple[EnvState, Transition, Metrics]:
         values = (world.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
         diverged = ~all_finite(values) | outcome.diverged
         reported = {name: jnp.float32(value) for name, value in outcome.metrics.items()}
         (obs, action, reward, next_obs, info), reported = jax.tree.map(
             lambda x: jnp.where(diverged, jnp.zeros_like(x), x), (values, reported)
         )
-        steps, total_reward = world.step + 1, world.total_reward + reward
+        steps, episode_return = world.step + 1, world.episode_return + reward
         transition = Transition(
             obs,
             action,
@@ -98,5 +100,5 @@ class VmappedEnv:
             step=world.step,
             info=info,
         )
-        metrics = {**reported, "return": total_reward, "length": jnp.float32(steps)}
-        return Worlds(state, outcome.obs, steps, total_reward, world.key), transition, metrics
+        metrics = {**reported, "return": episode_return, "length": jnp.float32(steps)}
+        return EnvState(state, outcome.obs, steps, episode_return, world.key), transition, metrics

@@ -21,10 +21,10 @@ AUTO_CPU_DEVICES = 2
 MAX_DEVICES = 256  # in one process
 _EXTRAS = {"gpu": "'cuda' or 'cuda12'", "tpu": "'tpu'"}
 
-Role: TypeAlias = Literal["shared", "local", "dealt", "constant"]
+Role: TypeAlias = Literal["shared", "local", "sharded", "constant"]
 # Where an array of each role has its device axis and, inside a device, its seed axis.
-_DEVICE_AXES = {"shared": None, "local": 0, "dealt": 0, "constant": None}
-_SEED_AXES = {"shared": 0, "local": 0, "dealt": None, "constant": None}
+_DEVICE_AXES = {"shared": None, "local": 0, "sharded": 0, "constant": None}
+_SEED_AXES = {"shared": 0, "local": 0, "sharded": None, "constant": None}
 _USERS: list[None] = []
 
 
@@ -89,7 +89,7 @@ def describe(devices: Sequence[Any]) -> str:
     )
 
 
-def spread(
+def pmap_over_seeds(
     function: Callable[..., Any],
     devices: Sequence[Any],
     inputs: tuple[Role, ...],
@@ -98,7 +98,7 @@ def spread(
 ) -> Any:
     """`function`, written for one seed on one device, run for all of both at once.
 
-    Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Dealt ones are
+    Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Sharded ones are
     `[device, ...]`, the same for each seed, and constants are the same everywhere.
     """
     return jax.pmap(
@@ -125,13 +125,13 @@ def releasing_programs() -> Iterator[None]:
 
 
 def copy_to(tree: PyTree, devices: Sequence[Any], role: Role) -> PyTree:
-    """A copy of `tree`, laid out as `spread` over `devices` takes it."""
+    """A copy of `tree`, laid out as `pmap_over_seeds` over `devices` takes it."""
     axes = () if _DEVICE_AXES[role] is None else (DEVICE_AXIS,)
     sharding = NamedSharding(Mesh(np.array(own(devices)), (DEVICE_AXIS,)), PartitionSpec(*axes))
     return jax.device_put(tree, sharding, may_alias=False)
 
 
-def deal(count: int, devices: Sequence[Any]) -> np.ndarray:
+def shard(count: int, devices: Sequence[Any]) -> np.ndarray:
     """This process's share of the ids below `count`, as `[device, id]`."""
     ids = np.arange(count, dtype=np.int32).reshape(len(devices), -1)
     return ids[[list(devices).index(device) for device in own(devices)]]

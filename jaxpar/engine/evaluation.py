@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpar.agents.base import Agent
-from jaxpar.core.batch import VmappedEnv, Worlds
+from jaxpar.core.batch import EnvBatch, EnvState
 from jaxpar.core.collectives import max_over_devices, sum_over_devices
 from jaxpar.core.env import Env
 from jaxpar.core.precision import with_exact_products
 from jaxpar.core.types import PyTree
-from jaxpar.engine.devices import deal, spread
-from jaxpar.engine.metrics import Tally, means, tally_finite
+from jaxpar.engine.devices import pmap_over_seeds, shard
+from jaxpar.engine.metrics import MetricSums, means, sum_finite_metrics
 from jaxpar.engine.seeds import unstack
 from jaxpar.envs.hosted_batch import batch_of
 
@@ -28,13 +28,15 @@ class Evaluator:
         rounds = -(-episodes // envs.max_evaluated)
         each = -(-episodes // rounds)
         each += -each % len(devices)
-        self._rounds = [start + deal(each, devices) for start in range(0, episodes, each)]
+        self._rounds = [start + shard(each, devices) for start in range(0, episodes, each)]
 
-        def play(agent: Agent, params: PyTree, key: jax.Array, ids: jax.Array) -> Tally:
+        def play(agent: Agent, params: PyTree, key: jax.Array, ids: jax.Array) -> MetricSums:
             policy = with_exact_products(functools.partial(agent.policy, params))
             return _play(envs, policy, key, ids, ids < episodes)
 
-        self._play = spread(play, devices, ("shared", "shared", "shared", "dealt"), "shared")
+        self._play = pmap_over_seeds(
+            play, devices, ("shared", "shared", "shared", "sharded"), "shared"
+        )
 
     def lower(self, agents: Agent, params: PyTree, keys: np.ndarray) -> jax.stages.Lowered:
         """Once this is compiled, so is the call with the same arguments."""
@@ -48,31 +50,33 @@ class Evaluator:
 
 
 def _play(
-    envs: VmappedEnv,
+    envs: EnvBatch,
     policy: Callable[[PyTree], jax.Array],
     key: jax.Array,
     episode_ids: jax.Array,
     counted: jax.Array,
-) -> Tally:
+) -> MetricSums:
     """Each episode has an env of its own, so short ones are not favoured.
 
     One that diverges is a failure. Each step that it lost counts as the worst step of all these
     episodes, or as 0 if that is less, and the task's other metrics leave it out.
     """
 
-    def step(carry: tuple[Worlds, jax.Array], _: None) -> tuple[PyTree, PyTree]:
-        worlds, playing = carry
-        worlds, transition, metrics = envs.step(worlds, jax.vmap(policy)(worlds.obs))
+    def step(carry: tuple[EnvState, jax.Array], _: None) -> tuple[PyTree, PyTree]:
+        env_state, playing = carry
+        env_state, transition, metrics = envs.step(env_state, jax.vmap(policy)(env_state.obs))
         cost = (-transition.reward).max(where=playing, initial=0)
         seen = metrics, playing & transition.done, transition.diverged, cost
-        return (worlds, playing & ~transition.done), seen
+        return (env_state, playing & ~transition.done), seen
 
-    worlds = envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(key, episode_ids))
+    env_state = envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(key, episode_ids))
     _, (metrics, ended, diverged, costs) = jax.lax.scan(
-        step, (worlds, jnp.asarray(counted)), length=envs.env.horizon
+        step, (env_state, jnp.asarray(counted)), length=envs.env.horizon
     )
     lost = diverged * (envs.env.horizon + 1 - metrics["length"])
     metrics["return"] -= lost * max_over_devices(costs.max())
     for name in metrics.keys() - {"return", "length", "success"}:
         metrics[name] = jnp.where(diverged, jnp.nan, metrics[name])
-    return sum_over_devices(tally_finite("eval", metrics | {"diverged": diverged}, where=ended))
+    return sum_over_devices(
+        sum_finite_metrics("eval", metrics | {"diverged": diverged}, where=ended)
+    )

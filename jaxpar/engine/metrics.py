@@ -15,10 +15,10 @@ class Mean(NamedTuple):
     weight: Any
 
 
-Tally: TypeAlias = dict[str, Mean]
+MetricSums: TypeAlias = dict[str, Mean]
 
 
-def tally(prefix: str, metrics: Metrics, where: ArrayLike = True) -> Tally:
+def sum_metrics(prefix: str, metrics: Metrics, where: ArrayLike = True) -> MetricSums:
     """The metrics' means over their entries that `where` marks, each named `prefix/name`."""
     return {
         f"{prefix}/{name}": Mean(
@@ -29,13 +29,13 @@ def tally(prefix: str, metrics: Metrics, where: ArrayLike = True) -> Tally:
     }
 
 
-def tally_finite(prefix: str, metrics: Metrics, where: jax.Array) -> Tally:
+def sum_finite_metrics(prefix: str, metrics: Metrics, where: jax.Array) -> MetricSums:
     """As `tally`, for a task's metrics, which may be NaN where they mean nothing."""
-    parts = (tally(prefix, {name: x}, where & jnp.isfinite(x)) for name, x in metrics.items())
+    parts = (sum_metrics(prefix, {name: x}, where & jnp.isfinite(x)) for name, x in metrics.items())
     return {name: mean for part in parts for name, mean in part.items()}
 
 
-def accumulate(so_far: Tally, rows: Tally) -> Tally:
+def accumulate(so_far: MetricSums, rows: MetricSums) -> MetricSums:
     """Add rows to a tally of plain numbers, one at a time, so that their grouping has no effect."""
 
     def add(start: float, values: np.ndarray) -> float:
@@ -44,7 +44,7 @@ def accumulate(so_far: Tally, rows: Tally) -> Tally:
     return {name: Mean(*map(add, so_far.get(name, (0, 0)), mean)) for name, mean in rows.items()}
 
 
-def means(counted: Tally) -> dict[str, float]:
+def means(counted: MetricSums) -> dict[str, float]:
     """The means over all rows, leaving out any that nothing was counted for."""
     sums = accumulate({}, counted)
     return {name: total / weight for name, (total, weight) in sums.items() if weight}

@@ -13,13 +13,13 @@ import numpy as np
 from jaxpar.core.collectives import sum_over_devices
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
-from jaxpar.engine.devices import by_process, copy_to, spread
-from jaxpar.engine.metrics import Tally
+from jaxpar.engine.devices import by_process, copy_to, pmap_over_seeds
+from jaxpar.engine.metrics import MetricSums
 from jaxpar.engine.program import Local, Shared
-from jaxpar.engine.runner import Trainer
+from jaxpar.engine.runner import Runner
 
 
-class OverlappedTrainer(Trainer):
+class OverlappedRunner(Runner):
     """The collecting policy is exactly one iteration old, so timing never changes a result."""
 
     @staticmethod
@@ -31,8 +31,10 @@ class OverlappedTrainer(Trainer):
 
     def _compile(self) -> None:
         # Collection holds no collective, so it cannot get out of order with the learner's.
-        self._collect = spread(self.program.collect, self.collectors, ("shared", "local"), "local")
-        self._learn = spread(
+        self._collect = pmap_over_seeds(
+            self.program.collect, self.collectors, ("shared", "local"), "local"
+        )
+        self._learn = pmap_over_seeds(
             self._learn_and_count,
             self.learners,
             ("shared", "local", "local", "local"),
@@ -51,11 +53,11 @@ class OverlappedTrainer(Trainer):
         _, replay, _ = self._learn(spare, self.local.replay, *self.pending)
         self.local = jax.block_until_ready(Local(actors, replay))
 
-    def _run(self, iterations: int) -> list[Tally]:
+    def _run(self, iterations: int) -> list[MetricSums]:
         with ThreadPoolExecutor(max_workers=1) as collector:
             return [self._iterate(collector) for _ in range(iterations)]
 
-    def _iterate(self, collector: ThreadPoolExecutor) -> Tally:
+    def _iterate(self, collector: ThreadPoolExecutor) -> MetricSums:
         # A program that calls native physics blocks its caller, hence the thread.
         collecting = collector.submit(
             in_float32(self._collect), self._policy_for_collectors(), self.local.actors
@@ -71,7 +73,7 @@ class OverlappedTrainer(Trainer):
         return jax.block_until_ready(copy_to(self.shared, self.collectors, "shared"))
 
     def _learn_and_count(
-        self, shared: Shared, replay: PyTree, rollout: Transition, collected: Tally
-    ) -> tuple[Shared, PyTree, Tally]:
+        self, shared: Shared, replay: PyTree, rollout: Transition, collected: MetricSums
+    ) -> tuple[Shared, PyTree, MetricSums]:
         shared, replay, counted = self.program.learn(shared, replay, rollout, collected)
         return shared, replay, sum_over_devices(counted)

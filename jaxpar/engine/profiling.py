@@ -8,14 +8,14 @@ import jax
 
 from jaxpar.core.collectives import DEVICE_AXIS
 from jaxpar.core.types import PyTree, Transition
-from jaxpar.engine.devices import copy_to, spread
+from jaxpar.engine.devices import copy_to, pmap_over_seeds
 from jaxpar.engine.program import Actors, Shared
-from jaxpar.engine.runner import Trainer
+from jaxpar.engine.runner import Runner
 
 REPEATS = 5
 
 
-def time_stages(trainer: Trainer) -> dict[str, float]:
+def time_stages(trainer: Runner) -> dict[str, float]:
     """Seconds for each stage of one iteration. This adds to the trainer's replay."""
     program, shared, actors = trainer.program, trainer.shared, trainer.local.actors
 
@@ -41,14 +41,16 @@ def time_stages(trainer: Trainer) -> dict[str, float]:
     def timed(
         function: Callable[..., PyTree], devices: PyTree, local: PyTree
     ) -> tuple[float, PyTree]:
-        compiled = spread(function, devices, ("shared", "local"), "local")
+        compiled = pmap_over_seeds(function, devices, ("shared", "local"), "local")
         placed = copy_to(shared, devices, "shared")
         return _median_time(lambda: compiled(placed, local))
 
     policy_s, _ = timed(act, trainer.collectors, actors)
     collect_s, (_, rollout, _) = timed(program.collect, trainer.collectors, actors)
     rollout = copy_to(rollout, trainer.learners, "local")
-    in_place = spread(store_and_draw, trainer.learners, ("shared", "local", "local"), "local", (1,))
+    in_place = pmap_over_seeds(
+        store_and_draw, trainer.learners, ("shared", "local", "local"), "local", (1,)
+    )
 
     def through_replay() -> PyTree:
         replay, batches = in_place(shared, trainer.local.replay, rollout)

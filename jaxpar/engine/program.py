@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxpar.agents.base import Agent
-from jaxpar.core.batch import VmappedEnv, Worlds
+from jaxpar.core.batch import EnvBatch, EnvState
 from jaxpar.core.collectives import DEVICE_AXIS, in_any_seed, own_env_ids, sum_over_devices
 from jaxpar.core.precision import with_exact_products
 from jaxpar.core.types import Metrics, PyTree, Transition, zeros_like
-from jaxpar.engine.metrics import Tally, tally, tally_finite
+from jaxpar.engine.metrics import MetricSums, sum_finite_metrics, sum_metrics
 from jaxpar.replay.base import Replay
 
 MAX_ITERATIONS = 256  # in one call, which gives back a tally for each
@@ -40,7 +40,7 @@ class Shared(NamedTuple):
 
 
 class Actors(NamedTuple):
-    worlds: Worlds
+    env_state: EnvState
     explorers: PyTree
     keys: jax.Array
 
@@ -56,7 +56,7 @@ class Local(NamedTuple):
 class Program:
     """One seed's training on one device. Its methods run under the device axis."""
 
-    envs: VmappedEnv
+    envs: EnvBatch
     replay: Replay
     sizes: Sizes
 
@@ -94,26 +94,29 @@ class Program:
     @jax.named_scope("policy")
     @with_exact_products
     def act(self, shared: Shared, actors: Actors) -> tuple[Actors, jax.Array, PyTree]:
-        worlds, explorers, keys = actors
+        env_state, explorers, keys = actors
         keys, act_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
         actions, explorers, extras = jax.vmap(shared.agent.act, (None, 0, 0, 0, 0))(
-            shared.learner, explorers, worlds.obs, worlds.step == 0, act_keys
+            shared.learner, explorers, env_state.obs, env_state.step == 0, act_keys
         )
-        return Actors(worlds, explorers, keys), actions, extras
+        return Actors(env_state, explorers, keys), actions, extras
 
-    def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, Tally]:
+    def collect(self, shared: Shared, actors: Actors) -> tuple[Actors, Transition, MetricSums]:
         """An `[env, time]` rollout of the exploring policy, and each env's tally."""
 
         def step(actors: Actors, _: None) -> tuple[Actors, tuple[Transition, Metrics]]:
             actors, actions, extras = self.act(shared, actors)
-            worlds, transition, metrics = self.envs.step(actors.worlds, actions)
-            return actors._replace(worlds=worlds), (transition._replace(extras=extras), metrics)
+            env_state, transition, metrics = self.envs.step(actors.env_state, actions)
+            return actors._replace(env_state=env_state), (
+                transition._replace(extras=extras),
+                metrics,
+            )
 
         if shared.agent.episodic:
-            actors = self._start(shared, actors.worlds.key, actors.keys)
+            actors = self._start(shared, actors.env_state.key, actors.keys)
         actors, history = jax.lax.scan(step, actors, length=self.sizes.rollout_steps)
         rollout, metrics = jax.tree.map(lambda x: x.swapaxes(0, 1), history)
-        return actors, rollout, jax.vmap(_tally_env)(rollout, metrics)
+        return actors, rollout, jax.vmap(_sum_env_metrics)(rollout, metrics)
 
     @jax.named_scope("replay")
     def draw(self, stored: PyTree, key: jax.Array) -> PyTree:
@@ -124,16 +127,16 @@ class Program:
     @jax.named_scope("update")
     def update(
         self, agent: Agent, learner: PyTree, batches: PyTree, key: jax.Array
-    ) -> tuple[PyTree, Tally]:
+    ) -> tuple[PyTree, MetricSums]:
         keys = jax.random.split(key, self.sizes.updates)
         learner, metrics = jax.lax.scan(
             lambda learner, inputs: agent.update(learner, *inputs), learner, (batches, keys)
         )
-        return learner, tally("learn", metrics)
+        return learner, sum_metrics("learn", metrics)
 
     def learn(
-        self, shared: Shared, stored: PyTree, rollout: Transition, collected: Tally
-    ) -> tuple[Shared, PyTree, Tally]:
+        self, shared: Shared, stored: PyTree, rollout: Transition, collected: MetricSums
+    ) -> tuple[Shared, PyTree, MetricSums]:
         """Store what was collected and, after the warm-up, make one iteration's updates."""
         agent = shared.agent
         key, own_key = jax.random.split(shared.key)
@@ -143,7 +146,7 @@ class Program:
         (_, learner, _, _), stored = self.store(self.replay.add, shared, stored, rollout)
 
         @jax.jit  # so that asking for its shapes does not trace it a second time
-        def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, Tally]:
+        def improve(learner: PyTree, stored: PyTree) -> tuple[PyTree, MetricSums]:
             return self.update(agent, learner, self.draw(stored, draw_key), update_key)
 
         nothing = zeros_like(jax.eval_shape(improve, learner, stored)[1])
@@ -158,16 +161,20 @@ class Program:
         shared = Shared(agent, learner, key, jnp.maximum(shared.warmup_left - 1, 0))
         return shared, stored, jax.tree.map(jnp.sum, collected) | counted
 
-    def iterate(self, shared: Shared, local: Local) -> tuple[Shared, Local, Tally]:
+    def iterate(self, shared: Shared, local: Local) -> tuple[Shared, Local, MetricSums]:
         actors, rollout, collected = self.collect(shared, local.actors)
         shared, stored, counted = self.learn(shared, local.replay, rollout, collected)
         return shared, Local(actors, stored), counted
 
-    def epoch(self, shared: Shared, local: Local, count: jax.Array) -> tuple[Shared, Local, Tally]:
+    def epoch(
+        self, shared: Shared, local: Local, count: jax.Array
+    ) -> tuple[Shared, Local, MetricSums]:
         """`count` iterations. The count is traced, so any length is the same program."""
         iterate = jax.jit(self.iterate)
 
-        def body(row: int, carry: tuple[Shared, Local, Tally]) -> tuple[Shared, Local, Tally]:
+        def body(
+            row: int, carry: tuple[Shared, Local, MetricSums]
+        ) -> tuple[Shared, Local, MetricSums]:
             shared, local, counted = iterate(*carry[:2])
             return shared, local, jax.tree.map(lambda a, b: a.at[row].set(b), carry[2], counted)
 
@@ -177,6 +184,6 @@ class Program:
         return shared, local, sum_over_devices(rows)
 
 
-def _tally_env(steps: Transition, metrics: Metrics) -> Tally:
-    episodes = tally_finite("train", metrics, where=steps.done & ~steps.diverged)
-    return episodes | tally("train", {"diverged": steps.diverged})
+def _sum_env_metrics(steps: Transition, metrics: Metrics) -> MetricSums:
+    episodes = sum_finite_metrics("train", metrics, where=steps.done & ~steps.diverged)
+    return episodes | sum_metrics("train", {"diverged": steps.diverged})

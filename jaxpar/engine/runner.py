@@ -12,15 +12,15 @@ from jaxpar.agents.base import Agent
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine import snapshots
-from jaxpar.engine.devices import deal, spread
+from jaxpar.engine.devices import pmap_over_seeds, shard
 from jaxpar.engine.evaluation import Evaluator
-from jaxpar.engine.metrics import Tally
+from jaxpar.engine.metrics import MetricSums
 from jaxpar.engine.program import MAX_ITERATIONS, Program
 from jaxpar.engine.seeds import seed_keys, stack_agents, unstack
 from jaxpar.engine.snapshots import NamedArrays, Saved
 
 
-class Trainer:
+class Runner:
     """Every device collects and then learns. Results are lists, with an entry for each seed."""
 
     pending: PyTree = None
@@ -39,11 +39,11 @@ class Trainer:
         self.start_keys, self._eval_keys = (seed_keys(seeds, stream) for stream in (0, 1))
         self._agents = stack_agents(agents)
         self._evaluator = Evaluator(program.envs.env, devices, eval_episodes)
-        self._env_ids = deal(program.sizes.num_envs, self.learners)
-        self._init = spread(
-            program.init, self.learners, ("shared", "shared", "dealt"), ("shared", "local")
+        self._env_ids = shard(program.sizes.num_envs, self.learners)
+        self._init = pmap_over_seeds(
+            program.init, self.learners, ("shared", "shared", "sharded"), ("shared", "local")
         )
-        self.epoch = spread(
+        self.epoch = pmap_over_seeds(
             program.epoch,
             self.learners,
             ("shared", "local", "constant"),
@@ -75,10 +75,10 @@ class Trainer:
 
     def preload(self, add: Callable[..., PyTree], chunks: Iterable[Transition]) -> None:
         """Give every seed these `[env, time]` steps, which span the envs of all processes."""
-        preload = spread(
+        preload = pmap_over_seeds(
             functools.partial(self.program.store, add),
             self.learners,
-            ("shared", "local", "dealt"),
+            ("shared", "local", "sharded"),
             ("shared", "local"),
             donate=(0, 1),
         )
@@ -89,17 +89,17 @@ class Trainer:
             )
             self.local = self.local._replace(replay=replay)
 
-    def train(self, iterations: int) -> list[Tally]:
+    def train(self, iterations: int) -> list[MetricSums]:
         """Each tally has a row for each iteration."""
         epochs = self._run(iterations)
         self.program.envs.raise_faults()
         return unstack(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *epochs))
 
-    def _run(self, iterations: int) -> list[Tally]:
+    def _run(self, iterations: int) -> list[MetricSums]:
         starts = range(0, iterations, MAX_ITERATIONS)
         return [self._epoch(min(MAX_ITERATIONS, iterations - start)) for start in starts]
 
-    def _epoch(self, count: int) -> Tally:
+    def _epoch(self, count: int) -> MetricSums:
         self.shared, self.local, rows = self.epoch(self.shared, self.local, np.int32(count))
         # This waits for the devices. With several on a CPU, queued calls can deadlock.
         return jax.tree.map(lambda x: x[:, :count], jax.device_get(rows))
@@ -133,7 +133,7 @@ class Trainer:
         own_envs = range(self._env_ids.min(), self._env_ids.max() + 1)
         local = snapshots.put_local(local, saved, own_envs)
         self.local, self.pending = local["local"], local["pending"]
-        self.program.envs.restored(self.local.actors.worlds)
+        self.program.envs.restored(self.local.actors.env_state)
 
     def _changing(self) -> tuple[PyTree, PyTree]:
         """All state but the hyperparameters, which are the config's."""

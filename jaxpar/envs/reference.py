@@ -15,7 +15,7 @@ def make_reference(env_id: str, **options: Any) -> gymnasium.Env:
     """`gymnasium.make`, with the Gymnasium-Robotics tasks registered and able to start."""
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about other tasks.
         from gymnasium_robotics.utils import mujoco_utils
-    _mend_joint_access(mujoco_utils)
+    _patch_joint_access(mujoco_utils)
     if ":" not in env_id and env_id not in gymnasium.registry:
         raise unknown("Gymnasium task", env_id, gymnasium.registry)
     try:
@@ -24,7 +24,7 @@ def make_reference(env_id: str, **options: Any) -> gymnasium.Env:
         raise JaxparError(f"Gymnasium cannot make '{env_id}': {error}") from error
 
 
-def _mend_joint_access(utils: Any) -> None:
+def _patch_joint_access(utils: Any) -> None:
     """Replace four accessors that fail on MuJoCo 3.12 and later. Physics is not touched.
 
     Gymnasium-Robotics 1.4.2 compares a NumPy integer with a joint-type enum in each of them.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from jaxpar.core.batch import VmappedEnv, Worlds
+from jaxpar.core.batch import EnvBatch, EnvState
 from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
@@ -64,7 +64,7 @@ def collect(
 
 
 class _Player:
-    def __init__(self, envs: VmappedEnv, policy: Callable[..., Any], seed: int):
+    def __init__(self, envs: EnvBatch, policy: Callable[..., Any], seed: int):
         self.envs, self.key = envs, seed_keys([seed], stream=3)[0]
         self.compiled = isinstance(policy, Policy | jax.stages.Wrapped)
         self._policy = policy.pure if isinstance(policy, Policy) else policy
@@ -90,9 +90,9 @@ class _Player:
         rounds = []
         for first in range(0, count, num_envs):
             ids = first + np.arange(num_envs)
-            worlds, playing, stretches = self._reset(ids), ids < count, []
+            env_state, playing, stretches = self._reset(ids), ids < count, []
             while playing.any():
-                worlds, stretch = self._play(worlds, min(STRETCH, self.envs.env.horizon))
+                env_state, stretch = self._play(env_state, min(STRETCH, self.envs.env.horizon))
                 stretches.append(stretch)
                 playing = playing & ~stretch.done.any(axis=0)
             steps = jax.tree.map(lambda x: x.swapaxes(0, 1), join_steps(stretches))
@@ -101,30 +101,30 @@ class _Player:
         return join_steps(rounds)
 
     def steps(self, time: int, num_envs: int) -> Transition:
-        worlds, stretches = self._reset(np.arange(num_envs)), []
+        env_state, stretches = self._reset(np.arange(num_envs)), []
         for _ in range(1 if self.compiled else time):
-            worlds, stretch = self._play(worlds, time)
+            env_state, stretch = self._play(env_state, time)
             stretches.append(stretch)
         return join_steps(stretches)
 
-    def _start(self, ids: jax.Array) -> Worlds:
+    def _start(self, ids: jax.Array) -> EnvState:
         return self.envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(self.key, ids))
 
-    def _play(self, worlds: Worlds, length: int) -> tuple[Worlds, Transition]:
+    def _play(self, env_state: EnvState, length: int) -> tuple[EnvState, Transition]:
         """`length` steps of a compiled policy, or one of any other, as `[time, env]`."""
         if self.compiled:
-            worlds, steps = self._scan(worlds, length)
-            return worlds, jax.device_get(steps)
-        rows = unstack((worlds.obs, worlds.key, worlds.step))
-        worlds, step, _ = self._step(worlds, np.stack([self._act(np, *row) for row in rows]))
-        return worlds, jax.tree.map(lambda x: np.asarray(x)[None], step)
+            env_state, steps = self._scan(env_state, length)
+            return env_state, jax.device_get(steps)
+        rows = unstack((env_state.obs, env_state.key, env_state.step))
+        env_state, step, _ = self._step(env_state, np.stack([self._act(np, *row) for row in rows]))
+        return env_state, jax.tree.map(lambda x: np.asarray(x)[None], step)
 
-    def _compiled_stretch(self, worlds: Worlds, length: int) -> tuple[Worlds, Transition]:
-        def step(worlds: Worlds, _: None) -> tuple[Worlds, Transition]:
+    def _compiled_stretch(self, env_state: EnvState, length: int) -> tuple[EnvState, Transition]:
+        def step(env_state: EnvState, _: None) -> tuple[EnvState, Transition]:
             act = jax.vmap(lambda *row: self._act(jnp, *row))
-            return self.envs.step(worlds, act(worlds.obs, worlds.key, worlds.step))[:2]
+            return self.envs.step(env_state, act(env_state.obs, env_state.key, env_state.step))[:2]
 
-        return jax.lax.scan(step, worlds, length=length)
+        return jax.lax.scan(step, env_state, length=length)
 
     def _act(self, arrays: Any, obs: PyTree, reset_key: jax.Array, step: jax.Array) -> Any:
         keys = []

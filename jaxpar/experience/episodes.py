@@ -27,7 +27,7 @@ def join_steps(parts: Sequence[Transition]) -> Transition:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def deal_episodes(steps: Transition, num_envs: int, length: int) -> Iterator[Transition]:
+def shard_episodes(steps: Transition, num_envs: int, length: int) -> Iterator[Transition]:
     """Flat, whole episodes shared evenly among envs, as `[env, length]` rollouts.
 
     Steps marked as diverged fill the gaps, since nothing learns from those.

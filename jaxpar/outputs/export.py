@@ -12,7 +12,7 @@ from flax import traverse_util
 
 from jaxpar.agents import networks, normalizer
 from jaxpar.agents.actions import Choices
-from jaxpar.agents.codec import Adapter
+from jaxpar.agents.codec import SpaceCodec
 from jaxpar.agents.preprocessor import part_name
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
@@ -50,7 +50,7 @@ def export(run: str | Path | Run, out: str | Path, *, policy: str = "best") -> P
 
 
 def _describe(policy: Policy) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    encoder, _, actions = Adapter.of_policy(policy.params)
+    encoder, _, actions = SpaceCodec.of_policy(policy.params)
     arrays = {"mean": encoder.normalizer.mean, "std": encoder.normalizer.std}
     for path, array in traverse_util.flatten_dict(policy.params["actor"]).items():
         kind, _, number = "".join(path[-2:-1]).partition("_")

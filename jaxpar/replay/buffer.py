@@ -11,7 +11,7 @@ from jaxpar.core.errors import JaxparError
 from jaxpar.core.settings import setting
 from jaxpar.core.types import ACHIEVED, Sample, Transition, select
 from jaxpar.replay import hindsight, nstep
-from jaxpar.replay.motion import Moves
+from jaxpar.replay.motion import MotionCounts
 from jaxpar.replay.ring import Ring
 
 
@@ -38,7 +38,7 @@ class ReplaySettings:
 
 class BufferState(NamedTuple):
     ring: Ring
-    moves: Moves | None
+    motion_counts: MotionCounts | None
     demonstrations: Ring | None
 
 
@@ -78,15 +78,17 @@ class ReplayBuffer:
         ring = Ring.create(rollout, self.slots_per_env)
         return BufferState(
             ring,
-            Moves.create(ring, rollout) if favours_moves else None,
+            MotionCounts.create(ring, rollout) if favours_moves else None,
             Ring.create(rollout, self.demo_slots) if self.demo_slots else None,
         )
 
     def add(self, state: BufferState, rollout: Transition) -> BufferState:
-        ring, moves, _ = state
-        if moves and self.goal_env:
-            moves = moves.add(self.goal_env, ring, rollout, self.settings.far_weight)
-        return state._replace(ring=ring.add(rollout), moves=moves)
+        ring, motion_counts, _ = state
+        if motion_counts and self.goal_env:
+            motion_counts = motion_counts.add(
+                self.goal_env, ring, rollout, self.settings.far_weight
+            )
+        return state._replace(ring=ring.add(rollout), motion_counts=motion_counts)
 
     def add_demonstrations(self, state: BufferState, steps: Transition) -> BufferState:
         assert state.demonstrations
@@ -99,12 +101,14 @@ class ReplayBuffer:
         return jax.vmap(jax.vmap(relabel))(rollout, rollout.next_obs[ACHIEVED])
 
     def batches(self, state: BufferState, key: jax.Array, count: int, size: int) -> Sample:
-        drawn = self._draw(state.ring, state.moves, key, count * size)
+        drawn = self._draw(state.ring, state.motion_counts, key, count * size)
         if state.demonstrations:
             drawn = self._mix_in(state.demonstrations, drawn, jax.random.fold_in(key, 4))
         return jax.tree.map(lambda x: x.reshape(count, size, *x.shape[1:]), drawn)
 
-    def _draw(self, ring: Ring, moves: Moves | None, key: jax.Array, count: int) -> Sample:
+    def _draw(
+        self, ring: Ring, motion_counts: MotionCounts | None, key: jax.Array, count: int
+    ) -> Sample:
         settings = self.settings
         if self.goal_env is None:
             slots = ring.everything().draw(key, count)
@@ -112,10 +116,12 @@ class ReplayBuffer:
         uniform_key, moved_key, coin_key, goal_key = jax.random.split(key, 4)
         span = ring.whole_episodes(self.horizon)
         slots = span.draw(uniform_key, count)
-        if moves:
-            lead_ups, any_moved = moves.draw_lead_ups(ring, span, moved_key, count)
+        if motion_counts:
+            pre_motion_steps, any_moved = motion_counts.draw_pre_motion_steps(
+                ring, span, moved_key, count
+            )
             share = jnp.where(any_moved, settings.moved_share, 0.0)
-            slots = select(jax.random.bernoulli(coin_key, share, (count,)), lead_ups, slots)
+            slots = select(jax.random.bernoulli(coin_key, share, (count,)), pre_motion_steps, slots)
         goals = hindsight.choose_goals(ring, slots, settings.her, settings.her_share, goal_key)
         steps, follows = nstep.windows(ring, slots, settings.n_step)
         relabel = hindsight.relabeller(self.goal_env, ring)

@@ -75,7 +75,7 @@ def _stored_starts(ring: Ring, slots: int) -> Region:
     return Region.around(ring.data.obs[ACHIEVED][:, :slots], written & (stored == 0))
 
 
-class Moves(NamedTuple):
+class MotionCounts(NamedTuple):
     """Running counts of moves beside a ring, so that a draw's cost does not follow its capacity.
 
     The counts may overflow: only their differences are used.
@@ -88,10 +88,10 @@ class Moves(NamedTuple):
     total: jax.Array
 
     @classmethod
-    def create(cls, ring: Ring, rollout: Transition) -> "Moves":
+    def create(cls, ring: Ring, rollout: Transition) -> "MotionCounts":
         return cls(Region.create(rollout), jnp.zeros_like(ring.lengths), jnp.zeros_like(ring.head))
 
-    def add(self, env: GoalEnv, ring: Ring, rollout: Transition, far_weight: int) -> "Moves":
+    def add(self, env: GoalEnv, ring: Ring, rollout: Transition, far_weight: int) -> "MotionCounts":
         """Count the moves of a rollout that is about to be added to `ring`."""
         kept = ~rollout.diverged
         starts, goals = (
@@ -103,9 +103,9 @@ class Moves(NamedTuple):
         marks = kept * count_moves(env, region, starts, far_weight, rollout)
         counts = self.total[:, None] + count_before(marks)
         before = write(self.before, kept, ring.next_times(kept), counts)
-        return Moves(region, before, self.total + marks.sum(axis=1))
+        return MotionCounts(region, before, self.total + marks.sum(axis=1))
 
-    def draw_lead_ups(
+    def draw_pre_motion_steps(
         self, ring: Ring, span: Span, key: jax.Array, count: int
     ) -> tuple[Slots, jax.Array]:
         """Slots at or before a move of their episode, and whether `span` holds any move."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxpar.core.errors import JaxparError
-from jaxpar.engine.metrics import Tally
+from jaxpar.engine.metrics import MetricSums
 from jaxpar.engine.snapshots import NamedArrays
 from jaxpar.storage import files, migrations
 from jaxpar.storage.folder import Run
@@ -22,7 +22,7 @@ class Progress:
 
     env_steps: int = 0
     wall_s: float = 0.0
-    counted: Tally = field(default_factory=dict)
+    counted: MetricSums = field(default_factory=dict)
     """Training metrics since the last evaluation."""
     top_success: float = 0.0
     settings: dict[str, str] = field(default_factory=dict)
@@ -50,12 +50,15 @@ class Checkpoint:
     def local(self, name: str, envs: range) -> np.ndarray | None:
         if not self.progress.env_steps:
             return None
-        size, parts = self.progress.shard_envs, []
+        size, version, parts = self.progress.shard_envs, self.progress.format, []
         for shard in range(envs.start // size, (envs.stop - 1) // size + 1):
-            found = files.read_arrays(_shard_file(self.folder, shard), name)
-            if not found and migrations.lacks_array(self.progress.format, name):
+            found = files.read_arrays(
+                _shard_file(self.folder, shard),
+                lambda stored: migrations.renamed(version, stored) == name,
+            )
+            if not found and migrations.lacks_array(version, name):
                 return None
-            array = self._pick(found, name)
+            array = self._pick(dict(zip([name], found.values(), strict=False)), name)
             parts.append(array[max(0, envs.start - shard * size) : envs.stop - shard * size])
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 

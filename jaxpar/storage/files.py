@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -87,9 +87,9 @@ def verify(path: Path) -> dict[str, Any]:
         return dict(json.loads(str(arrays[_ABOUT])))
 
 
-def read_arrays(path: Path, only: str | None = None) -> dict[str, np.ndarray]:
+def read_arrays(path: Path, wanted: Callable[[str], bool] = bool) -> dict[str, np.ndarray]:
     with _opened(path) as arrays:
-        return {name: arrays[name] for name in arrays if name != _ABOUT and only in (None, name)}
+        return {name: arrays[name] for name in arrays if name != _ABOUT and wanted(name)}
 
 
 @contextlib.contextmanager

@@ -12,10 +12,25 @@ FORMAT_VERSION = 2
 
 _MIN_STD = 0.01
 _SETTINGS = {"agent.min_std": _MIN_STD, "agent.normalize_rewards": False, "replay.far_weight": 1}
+_RENAMED = {
+    "learner/adapter/": "learner/codec/",
+    r"learner/(\w+/)?optimizer/": r"learner/\1opt_state/",
+    "learner/reward_range": "learner/rewards/range",
+    "local/actors/worlds/total_reward": "local/actors/env_state/episode_return",
+    "local/actors/worlds/": "local/actors/env_state/",
+    "local/replay/moves/": "local/replay/motion_counts/",
+}
 # Format 1 kept none of these, so they start as in a new run.
 _ADDED_ARRAYS = re.compile(
-    rf"learner/rewards/.*|local/actors/worlds/state/(.*/)?({'|'.join(OPTIONAL)})"
+    rf"learner/rewards/.*|local/actors/env_state/state/(.*/)?({'|'.join(OPTIONAL)})"
 )
+
+
+def renamed(version: int, name: str) -> str:
+    """Today's name of an array."""
+    for old, new in _RENAMED.items() if version < 2 else ():
+        name = re.sub(f"^{old}", new, name)
+    return name
 
 
 def added_settings(version: int, known: Collection[str]) -> dict[str, Any]:
@@ -31,11 +46,9 @@ def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarra
     """The arrays of a policy, or of a checkpoint's shared state."""
     if version >= 2:
         return arrays
-    arrays = dict(arrays)
+    arrays = {renamed(version, name): array for name, array in arrays.items()}
     for name in [name for name in arrays if name.endswith("/variance")]:
         arrays[name.removesuffix("variance") + "min_std"] = np.array(_MIN_STD, np.float32)
-    if "learner/reward_range" in arrays:
-        arrays["learner/rewards/range"] = arrays.pop("learner/reward_range")
     if "learner/schedule/left" in arrays:
         done = arrays.pop("learner/schedule/length") - arrays.pop("learner/schedule/left")
         arrays["learner/schedule/steps"] = np.array([0, done], np.uint32)

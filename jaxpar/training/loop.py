@@ -14,7 +14,7 @@ from jaxpar.engine import machine
 from jaxpar.engine.hosts import failing_together, largest_of_all, process_count
 from jaxpar.engine.profiling import time_stages
 from jaxpar.engine.seeds import unstack
-from jaxpar.experience.episodes import deal_episodes
+from jaxpar.experience.episodes import shard_episodes
 from jaxpar.storage import files, fingerprint
 from jaxpar.storage.checkpoints import Progress
 from jaxpar.storage.folder import Run
@@ -104,7 +104,9 @@ class Loop:
             while self._preloads:
                 add, steps = self._preloads.pop()
                 sizes = self.plan.sizes
-                self.trainer.preload(add, deal_episodes(steps, sizes.num_envs, sizes.rollout_steps))
+                self.trainer.preload(
+                    add, shard_episodes(steps, sizes.num_envs, sizes.rollout_steps)
+                )
             scores = interruptibly(self.trainer.evaluate)
         self.watcher.compiled(self._seconds["compile"])
         with failing_together():  # Only now that the checkpoint is known to fit.

@@ -12,7 +12,7 @@ import psutil
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.types import PyTree
 from jaxpar.engine.devices import own
-from jaxpar.engine.runner import Trainer
+from jaxpar.engine.runner import Runner
 
 _STEP_EXTRAS = 32  # bytes, roughly, for the action, reward and flags of a step
 _REMEDIES = {
@@ -47,12 +47,12 @@ class Memory:
             )
 
 
-def estimate(trainer: Trainer) -> Memory:
+def estimate(trainer: Runner) -> Memory:
     shared, local = trainer.state_shapes
     sizes, learners = trainer.program.sizes, own(trainer.learners)
     agents, share = len(shared.key), len(learners) / len(trainer.learners)
     # For one step of every agent, spread over the processes as the envs are.
-    step = 2 * _bytes(local.actors.worlds.obs) / sizes.num_envs + agents * share * _STEP_EXTRAS
+    step = 2 * _bytes(local.actors.env_state.obs) / sizes.num_envs + agents * share * _STEP_EXTRAS
     # A layer's activations are as wide as its bias, and the optimiser's copies cover gradients.
     row = _bytes([leaf for leaf in jax.tree.leaves(shared.learner) if leaf.ndim == 2])
     physics = trainer.program.envs.env.physics

@@ -6,7 +6,7 @@ import math
 import jax
 
 from jaxpar.config.schema import Config
-from jaxpar.engine.metrics import Tally, accumulate, means
+from jaxpar.engine.metrics import MetricSums, accumulate, means
 from jaxpar.storage import files
 from jaxpar.storage.checkpoints import Checkpoints, Progress
 from jaxpar.storage.folder import FAILURE, Run
@@ -55,7 +55,7 @@ class Recorder:
         if self._board:
             self._board.close()
 
-    def count(self, rows: Tally) -> None:
+    def count(self, rows: MetricSums) -> None:
         self.counted = accumulate(self.counted, rows)
 
     def check_learner(self, env_steps: int, finite: bool) -> None:

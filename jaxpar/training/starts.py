@@ -69,7 +69,7 @@ def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndar
                 f"there and {wanted.get(name, 'absent')} here. Both runs need the same agent.name "
                 "and agent.hidden, and tasks with the same observation and action shapes."
             )
-    floor = found["learner/adapter/public/normalizer/min_std"]
+    floor = found["learner/codec/public/normalizer/min_std"]
     if any(floor != np.float32(flatten(m)["agent.min_std"]) for m in members(plan.config).values()):
         report(f"The networks of {source.path} keep the agent.min_std that they had, {floor:g}.")
     return {name: found[name] for name in wanted}

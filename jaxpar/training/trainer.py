@@ -12,9 +12,9 @@ from jaxpar.core.hosted import HostedEnv
 from jaxpar.engine.contract import check_contract
 from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
 from jaxpar.engine.hosts import process_count
-from jaxpar.engine.overlap import OverlappedTrainer
+from jaxpar.engine.overlap import OverlappedRunner
 from jaxpar.engine.program import Program, Sizes
-from jaxpar.engine.runner import Trainer
+from jaxpar.engine.runner import Runner
 from jaxpar.envs import TASKS
 from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.envs.making import GYMNASIUM, check_physics, make
@@ -42,7 +42,7 @@ _MAIN_SETTINGS = [
 class Plan:
     config: Config
     """With the device count and the physics resolved."""
-    trainer: Trainer
+    trainer: Runner
 
     @property
     def env(self) -> Env:
@@ -104,7 +104,7 @@ def make_plan(config: Config, task: str | None = None) -> Plan:
     _check_agent(config)
     if (task := task or config.task).startswith(GYMNASIUM):
         config = _on_one_device(config)
-    kind = OverlappedTrainer if config.overlap else Trainer
+    kind = OverlappedRunner if config.overlap else Runner
     devices = find_devices(config.platform, config.devices)
     learners = len(kind.divide(devices)[1])
     shared_out = ["num_envs"] if config.agent.episodic else ["num_envs", "batch_size"]

@@ -19,7 +19,9 @@ Advance: TypeAlias = Callable[[PyTree, PyTree], tuple[PyTree, jax.Array]]
 CPU_WIDTH, ACCELERATOR_WIDTH, MOST_SHARES = 8, 4096, 8
 
 
-def repeat(advance: Advance, given: PyTree, state: PyTree, limit: int, platform: str) -> PyTree:
+def compacted_while_loop(
+    advance: Advance, given: PyTree, state: PyTree, limit: int, platform: str
+) -> PyTree:
     """`state, again = advance(given, state)` for as long as `again`, and at most `limit` times."""
 
     @custom_vmap

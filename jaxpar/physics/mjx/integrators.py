@@ -91,8 +91,8 @@ def _saturated(model: mujoco.MjModel, m: mjx.Model, d: mjx.Data) -> jax.Array:
 
     (of_dofs, of_tendons), joints = driven_by(model), model.dof_jntid
     dofs = at_limit(d.qfrc_actuator, model.jnt_actfrclimited[joints], m.jnt_actfrcrange[joints])
-    pull = of_tendons @ d.actuator_force
-    tendons = at_limit(pull, model.tendon_actfrclimited, m.tendon_actfrcrange)
+    tendon_force = of_tendons @ d.actuator_force
+    tendons = at_limit(tendon_force, model.tendon_actfrclimited, m.tendon_actfrcrange)
     return (jnp.append(dofs, tendons)[:, None] & np.vstack([of_dofs, of_tendons])).any(axis=0)
 
 
