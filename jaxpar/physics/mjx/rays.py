@@ -61,15 +61,15 @@ def _height_field(
     walls = np.stack([np.zeros(3), corner * (1, 1, 1.001)])  # The surface touches the top.
     faces = (walls - start) / jnp.where(pace == 0, 1e-20, pace)
     enters, leaves = faces.min(axis=0).max(), faces.max(axis=0).min()
+    vertices = jnp.dstack([*np.meshgrid(np.arange(columns), np.arange(rows)), elevation])
 
     def clearance(t: jax.Array) -> jax.Array:
         point = start + t * pace
         cell = jnp.int32(jnp.clip(point[:2], 0, corner[:2] - 1))
-        x, y = point[:2] - cell
-        # Each cell is two triangles, which share its diagonal.
-        low, side, high = jnp.asarray(elevation)[
-            cell[1] + jnp.array([0, y > x, 1]), cell[0] + jnp.array([0, y <= x, 1])
-        ]
+        # XLA may round `cell` differently at each use, so a corner's place comes with its height.
+        around = jax.lax.dynamic_slice(vertices, (cell[1], cell[0], 0), (2, 2, 3))
+        (x, y), ((low, east), (north, high)) = point[:2] - around[0, 0, :2], around[..., 2]
+        side = jnp.where(y > x, north, east)  # Each cell is two triangles, on its diagonal.
         surface = low + jnp.maximum(x, y) * (side - low) + jnp.minimum(x, y) * (high - side)
         return point[2] - surface
 
@@ -82,8 +82,10 @@ def _height_field(
     first = jnp.maximum(enters, 0)
     times = jnp.clip(jnp.nan_to_num(jnp.hstack([*crossings, first, leaves])), first, leaves)
     above = clearance(first) > 0
-    after = _nearest(times, (jax.vmap(clearance)(times) > 0) != above)
-    before = times.max(where=times < after, initial=first)
+    crossed = (jax.vmap(clearance)(times) > 0) != above
+    after = _nearest(times, crossed)
+    # For the same reason, `after` may seem to be less than itself.
+    before = times.max(where=~crossed & (times < after), initial=first)
     on_top = before + (after - before) / (1 - clearance(after) / clearance(before))
     hits = jnp.array([on_top, enters, leaves])
     real = jnp.array([after < jnp.inf, ~above, clearance(leaves) < 0]) & (first <= leaves)
