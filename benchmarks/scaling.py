@@ -37,11 +37,11 @@ def workload(part: str, settings: dict[str, Any]) -> Callable[[], float]:
 
     import jaxpar
     from jaxpar.engine.devices import pmap_over_seeds
-    from jaxpar.training.trainer import make_plan
+    from jaxpar.training.plan import Plan
 
     settings = {"platform": "cpu", "overlap": False, **settings}
     config = jaxpar.load_config("fetch-pick-and-place", **settings)
-    trainer = make_plan(config).trainer
+    trainer = Plan(config).runner
     trainer.start()
     trainer.train(trainer.program.sizes.warmup_iterations + 1)  # Until then it does not learn.
     count = max(1, ITERATIONS // config.seeds)

@@ -7,6 +7,14 @@ from typing import Any
 
 import numpy as np
 
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "tanh": np.tanh,
+    "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)),
+    "silu": lambda x: x * (1 + np.tanh(x / 2)) / 2,
+    "gelu": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+}
+
 
 class NumpyPolicy:
     """`policy(obs)` is the action for a raw observation, or for a batch of them."""
@@ -15,8 +23,8 @@ class NumpyPolicy:
         with np.load(file, allow_pickle=False) as arrays:
             self.arrays = dict(arrays)
         self.metadata = json.loads(str(self.arrays.pop("metadata")))
-        if self.metadata["format"] != 1:
-            raise ValueError(f"{file} has export format {self.metadata['format']}; this reads 1")
+        if self.metadata["format"] > 2:
+            raise ValueError(f"{file} has export format {self.metadata['format']}; this reads 2")
 
     def __call__(self, obs: Any) -> np.ndarray:
         arrays, about = self.arrays, self.metadata
@@ -29,7 +37,12 @@ class NumpyPolicy:
                 x = (x - x.mean(axis=-1, keepdims=True)) / spread
                 x = x * arrays[f"scale{n}"] + arrays[f"shift{n}"]
             if n < about["layers"] - 1:
-                x = np.tanh(x) if about["activation"] == "tanh" else np.maximum(x, 0)
+                x = _ACTIVATIONS[about["activation"]](x)
+        if "nvec" in about["action"]:
+            start, counts = (np.array(about["action"][key]) for key in ("start", "nvec"))
+            x = x.reshape(*x.shape[:-1], *counts.shape, -1)
+            allowed = np.arange(x.shape[-1]) < counts[..., None]
+            return start + np.where(allowed, x, -np.inf).argmax(axis=-1)
         if "choices" in about["action"]:
             return np.array(about["action"]["choices"])[x.argmax(axis=-1)]
         low, high = (np.float32(about["action"][end]) for end in ("low", "high"))

@@ -23,6 +23,8 @@ RUNS: dict[str, dict[str, Any]] = {
     "tqc": {"agent.name": "tqc", "replay.n_step": 2},
     "dqn": {"agent.name": "dqn", "task": "bitflip", "agent.layer_norm": True},
     "ppo": {"agent.name": "ppo", "task": "pendulum"},
+    "gru": {"agent.name": "ppo", "task": "cartpole", "agent.rnn_size": 3, "batch_size": 40},
+    "in-turn": {"agent.name": "sac", "sweep.agent.activation": ["elu", "gelu"]},
     "ars": {"agent.name": "ars", "task": "cartpole"},
 }
 
@@ -31,14 +33,15 @@ def probe(run: jaxpar.Run) -> Any:
     """The action of a run's latest policy on a fixed observation."""
     policy = jaxpar.load_policy(run, "latest")
     obs = {name: np.linspace(0, 1, size) for name, (size,) in policy.observation_shapes.items()}
-    return policy(obs.get("", obs)).tolist()
+    return policy.step(obs.get("", obs))[0].tolist()
 
 
 def main() -> None:
     folder, actions = Path(f"tests/stored/format-{FORMAT_VERSION}"), {}
     for name, settings in RUNS.items():
-        run = jaxpar.train("fetch-reach", folder / name, sizes="cpu", **TINY, **settings)
-        (run.path / ".lock").unlink(missing_ok=True)
+        run = jaxpar.train("fetch-reach", folder / name, sizes="cpu", **(TINY | settings))
+        for lock in run.path.rglob(".lock"):
+            lock.unlink()
         actions[name] = {member: probe(each) for member, each in run.members.items()}
     env = jaxpar.make("fetch-reach")
     steps = jaxpar.collect(env, lambda obs: np.full(4, 0.25), episodes=2)

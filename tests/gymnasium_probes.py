@@ -1,6 +1,7 @@
 """A Gymnasium goal env, as a user would register it."""
 
 import gymnasium
+import mujoco
 import numpy as np
 from gymnasium import spaces
 
@@ -49,7 +50,7 @@ class Walk(gymnasium.Env):
 
 
 class Prize(Walk):
-    """It pays 1 at the goal, and does not say whether another goal would have ended it."""
+    """It pays 1 at the goal. Only `step` knows when it ends, and that a fall costs 5."""
 
     def __init__(self, ends):
         self.ends = ends
@@ -62,12 +63,28 @@ class Prize(Walk):
         self.position = self.position + 0.2 * action
         reward = self.compute_reward(self.position, self.goal, {})
         fell = self.position[0] < -0.9
-        return self.observe(), reward, bool(fell or (self.ends and reward)), False, {}
+        ended = bool(fell or (self.ends and reward))
+        return self.observe(), -5.0 if fell else reward, ended, False, {}
 
     def compute_reward(self, achieved, goal, info):
         return float(abs(achieved - goal)[0] < 0.1)
 
 
+class Marked(Walk):
+    """As in Meta-World, each reset moves a site of its model, whatever the seed."""
+
+    def __init__(self, mass):
+        body = f'<body><geom size="1" mass="{mass}"/><site/></body>'
+        self.model = mujoco.MjModel.from_xml_string(
+            f"<mujoco><worldbody>{body}</worldbody></mujoco>"
+        )
+
+    def reset(self, *, seed=None, options=None):
+        self.model.site_pos = np.random.default_rng().normal(size=3)
+        return super().reset(seed=seed)
+
+
+gymnasium.register("Marked-v0", Marked, max_episode_steps=12)
 gymnasium.register("Prize-v0", Prize, max_episode_steps=12, kwargs={"ends": True})
 gymnasium.register("Prizes-v0", Prize, max_episode_steps=12, kwargs={"ends": False})
 gymnasium.register("Walk-v0", Walk, max_episode_steps=12)

@@ -5,15 +5,18 @@ import time
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 
 import jaxpar
-from jaxpar.agents import AGENTS
+from jaxpar.agents.naming import agent_class, agent_name
 from jaxpar.config import toml_files
-from jaxpar.config.schema import flatten
+from jaxpar.config.schema import to_text
 from jaxpar.core.collectives import DEVICE_AXIS
+from jaxpar.core.types import by_path
 from jaxpar.engine.seeds import unstack
-from jaxpar.training.trainer import make_plan
+from jaxpar.envs.making import name_of
+from jaxpar.training.plan import Plan
 from tests.probes import SMALL
 from tests.with_probes import PROGRAM
 
@@ -25,13 +28,13 @@ def slow(*values):
 
 
 def small_config(task, **overrides):
-    name = toml_files.flat_keys(overrides).get("agent.name", "ddpg")
-    config = jaxpar.Config(task=task, agent=AGENTS[name].load()())
+    name = agent_name(toml_files.flat_keys(overrides).get("agent.name", "ddpg"))
+    config = jaxpar.Config(task=name_of(task), agent=agent_class(name)())
     return jaxpar.load_config(jaxpar.load_config(config, **SMALL), **overrides)
 
 
 def started(task, **overrides):
-    trainer = make_plan(small_config(task, **overrides)).trainer
+    trainer = Plan(small_config(task, **overrides)).runner
     trainer.start()
     return trainer
 
@@ -56,8 +59,19 @@ def without_times(run):
     return [{k: v for k, v in line.items() if not k.endswith("_s")} for line in run.metrics]
 
 
+def onnx_actions(file, obs):
+    """For a batch of observations, from a graph with no memory."""
+    session = onnxruntime.InferenceSession(file)
+    named = {path or "observation": np.float32(part) for path, part in by_path(obs).items()}
+    return session.run(["action"], {x.name: named[x.name] for x in session.get_inputs()})[0]
+
+
+def first_observations(env, count=32):
+    return jax.device_get(jax.vmap(env.reset)(jax.random.split(jax.random.key(0), count))[1])
+
+
 def config_file(folder, config):
-    (folder / "small.toml").write_text(toml_files.to_toml(flatten(config)))
+    (folder / "small.toml").write_text(to_text(config))
     return str(folder / "small.toml")
 
 

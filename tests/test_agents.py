@@ -11,7 +11,7 @@ from jaxpar import JaxparError
 from jaxpar.agents.actions import Bounds
 from jaxpar.agents.actor_critic import Explorer
 from jaxpar.agents.ars import ARS
-from jaxpar.agents.base import Agent, hyperparameters
+from jaxpar.agents.base import Agent
 from jaxpar.agents.codec import SpaceCodec
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.agents.dqn import DQN
@@ -93,13 +93,9 @@ def test_the_normalizer_counts_every_row_past_the_limits_of_32_bits(limit):
 
 def values_by_step(trainer, steps):
     agent, state, *_ = shared_of(trainer)
-    inputs = state.codec.inputs(np.arange(steps, dtype=np.float32)[:, None])
-    units = state.rewards.units(agent.gamma, agent.normalize_rewards)
-    if isinstance(agent, PPO):
-        return units.to_task(agent.value(state, inputs))
-    if isinstance(agent, DQN):
-        return units.to_task(agent._network(state.codec).run(state.critic.params, inputs).T)
-    return units.to_task(agent.values(state, state.critics.params, inputs, np.zeros((steps, 1))))
+    obs = np.arange(steps, dtype=np.float32)[:, None]
+    actions = {PPO: [None], DQN: [np.zeros(steps, int), np.ones(steps, int)]}
+    return np.array([agent.value(state, obs, a) for a in actions.get(type(agent), [0 * obs])])
 
 
 def on_treadmill(env, name, gamma, **settings):
@@ -220,14 +216,14 @@ def test_a_schedule_stops_at_its_end():
     steps = Transition(*[np.zeros((4, 10), bool)] * 8)
 
     def passes(schedule, steps):
-        return [(schedule := schedule.after(steps)).between(1.0, 0.5, 100) for _ in range(3)]
+        return [(schedule := schedule.after(steps)).share_of(100) for _ in range(3)]
 
     values = on_devices(passes, 2, Schedule.create(), steps)
-    np.testing.assert_allclose(values, [[0.8] * 2, [0.6] * 2, [0.5] * 2])
+    np.testing.assert_allclose(values, [[0.4] * 2, [0.8] * 2, [1.0] * 2])
     length = small_config(
         "cartpole", agent={"name": "dqn", "anneal_steps": 2**33}
     ).agent.anneal_steps
-    assert Schedule(np.uint32([1, 0])).between(1.0, 0.0, length) == 0.5
+    assert Schedule(np.uint32([1, 0])).share_of(length) == 0.5
 
 
 def test_ars_scores_whole_episodes_less_the_survival_bonus():
@@ -239,11 +235,12 @@ def test_ars_scores_whole_episodes_less_the_survival_bonus():
     assert on_devices(agent.observe, 2, state, rollout)[1].score.ravel().tolist() == [3, 1]
 
 
+@pytest.mark.slow
 def test_ars_ranks_across_devices_so_their_number_changes_nothing():
     def learned(devices):
         trainer = started("point", agent={"name": "ars", "noise": 0.5}, devices=devices)
         trainer.train(3)
-        return shared_of(trainer).learner.params
+        return shared_of(trainer).learner.actor.params
 
     chex.assert_trees_all_close(learned(1), learned(4), atol=1e-5)
 
@@ -252,11 +249,10 @@ def test_ars_ranks_across_devices_so_their_number_changes_nothing():
 def test_diverged_steps_do_not_reach_an_on_policy_agent(name):
     trainer = started("faulty", agent={"name": name})
     assert means(*trainer.train(3))["train/diverged"] > 0
-    assert trainer.finite() == [True]
+    chex.assert_tree_all_finite(trainer.learner_states())
 
 
-def test_an_agent_with_no_settings_can_use_an_adapter():
-    @hyperparameters
+def test_an_agent_with_no_settings_can_use_a_codec():
     class Bare(Agent):
         pass
 

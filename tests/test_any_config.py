@@ -11,7 +11,7 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.agents.td3 import TD3
 from jaxpar.config.schema import setting_fields
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from tests.helpers import small_config
 
 EXTREMES = [0, -1, 1, 3, 0.5, 1e-300, 2**31 - 1, 2**31, 1e18, 1e300, 10**400, math.nan, math.inf]
@@ -55,7 +55,7 @@ def test_wild_values_give_a_plan_or_a_message_that_names_them():
     def check(settings):
         try:
             config = jaxpar.load_config(small_config("point", agent={"name": "td3"}), **settings)
-            (plan := make_plan(config)).memory.check_fits()
+            (plan := Plan(config)).memory.check_fits()
         except JaxparError as error:
             assert any(key.rpartition(".")[2].split("_")[-1] in str(error) for key in settings)
         else:

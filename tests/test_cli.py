@@ -96,7 +96,7 @@ def test_any_setting_is_a_flag(tmp_path, monkeypatch):
         raise jaxpar.JaxparError(configs.append(config))
 
     configs = []
-    monkeypatch.setattr("jaxpar.training.runs.make_plan", plan_only)
+    monkeypatch.setattr("jaxpar.training.runs.Plan", plan_only)
     flags = "--total-steps 1e6 --num_envs 1_024 --agent.name td3 --agent.hidden 32,16"
     flags += " --agent.target-noise=.1 --replay.her off --sizes accelerator"
     main(["train", *flags.split(), "fetch-push", "--out", str(tmp_path)])

@@ -7,8 +7,8 @@ import jaxpar
 from jaxpar import Config, JaxparError, load_config
 from jaxpar.agents.td3 import TD3
 from jaxpar.config import toml_files
-from jaxpar.config.schema import flatten
-from jaxpar.training.trainer import make_plan
+from jaxpar.config.schema import to_text
+from jaxpar.training.plan import Plan
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def write(tmp_path):
 
 @pytest.mark.parametrize("preset", toml_files.presets())
 def test_every_preset_makes_a_plan(preset):
-    cpu, accelerator = (make_plan(load_config(preset, sizes)) for sizes in ("cpu", "accelerator"))
+    cpu, accelerator = (Plan(load_config(preset, sizes)) for sizes in ("cpu", "accelerator"))
     assert preset.startswith(cpu.config.task.removesuffix("-dense"))
     assert cpu.sizes.num_envs < accelerator.sizes.num_envs
     assert all(plan.updates_after(plan.iterations) for plan in (cpu, accelerator))
@@ -33,7 +33,7 @@ def test_every_preset_makes_a_plan(preset):
 def test_a_config_survives_being_written(write):
     config = Config(task="fetch-push", stop_at_success=0.9, agent=TD3(lr=3e-4, hidden=(8, 4)))
     config = dataclasses.replace(config, sweep={"agent.gamma": (0.9, 0.95)})
-    assert load_config(write(toml_files.to_toml(flatten(config)))) == config
+    assert load_config(write(to_text(config))) == config
 
 
 def test_a_file_as_people_write_it(write):
@@ -42,6 +42,14 @@ def test_a_file_as_people_write_it(write):
     values = config.total_steps, config.replay_ratio, config.agent.lr, config.replay.capacity
     assert values == (1_000_000, 8, 3e-4, 500_000)
     assert [type(value) for value in values] == [int, float, float, int]
+
+
+def test_none_lifts_a_setting_of_the_file_that_is_extended(write):
+    write('extends = "cartpole-ppo"\nprefill = "data"\nstop_at_return = 9', "base.toml")
+    text = 'extends = "base.toml"\nprefill = "none"\nstop_at_return = "none"\n'
+    config = load_config(write(text + 'agent.max_grad_norm = "none"'))
+    assert (config.prefill, config.stop_at_return, config.agent.max_grad_norm) == (None,) * 3
+    assert load_config(write(to_text(config))) == config
 
 
 def test_later_layers_win(write):
@@ -78,7 +86,7 @@ def test_changing_the_agent_keeps_the_presets_settings():
         ("devices = 0", "devices must be at least 1"),
         ('replay.her = "on"', "replay.her must be 'future' or 'final' or 'episode' or 'off'"),
         ("num_envs = 4\nnum-envs = 8", "num_envs is set twice"),
-        ("sweep.agent.hidden = [1, 2]", "cannot be swept. These can: agent.lr"),
+        ("sweep.seeds = [1, 2]", "seeds cannot be swept"),
         ("sweep.lr = [1, 2]", "Did you mean 'agent.lr'"),
         ("sweep.agent.gamma = [0.5, 2]", "agent.gamma must be at least 0 and below 1, not 2"),
         ("sweep.agent.lr = [1, 1]", "needs a list of different values"),
@@ -131,4 +139,4 @@ def test_a_run_that_cannot_work_is_refused_and_leaves_no_folder(tmp_path, source
 
 
 def test_automatic_cpu_devices_fit_the_sizes():
-    assert make_plan(Config(task="treadmill", num_envs=7)).config.devices == 1
+    assert Plan(Config(task="treadmill", num_envs=7)).config.devices == 1

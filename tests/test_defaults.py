@@ -19,7 +19,7 @@ from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition
 from jaxpar.engine.evaluation import Evaluator
 from jaxpar.engine.metrics import means
 from jaxpar.engine.seeds import stack_agents
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from tests.helpers import on_devices, shared_of, slow, small_config, started
 from tests.probes import Point, Treadmill, box
 
@@ -156,7 +156,7 @@ def test_normalised_rewards_give_the_same_values_also_after_a_termination():
 def test_the_recipe_follows_the_task_and_the_hardware(task, sizes, expected):
     config = jaxpar.load_config(task, sizes)
     assert flatten(config).items() >= expected.items()
-    assert f"gamma {config.agent.gamma}" in make_plan(config).summary()["agent"]
+    assert f"gamma {config.agent.gamma}" in Plan(config).summary()["agent"]
 
 
 def test_given_settings_win_and_choose_an_agent_that_has_them():
@@ -246,6 +246,7 @@ def test_a_run_whose_long_episodes_all_diverge_stops_and_frees_its_folder(tmp_pa
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_run_stops_if_most_training_episodes_diverge(tmp_path):
     env, sizes = (
         Brittle(at=150, horizon=200, always=True),
@@ -256,12 +257,12 @@ def test_a_run_stops_if_most_training_episodes_diverge(tmp_path):
 
 
 def test_actions_are_computed_at_full_precision(tmp_path):
-    trainer = make_plan(small_config("treadmill")).trainer
+    trainer = Plan(small_config("treadmill")).runner
     trainer.start()
     policy = jaxpar.load_policy("tests/stored/format-1/ppo")
     shared, actors = shared_of(trainer), jax.tree.map(lambda x: x[0, 0], trainer.local.actors)
     for lowered in (
-        jax.jit(trainer.program.act).lower(shared, actors),
+        jax.jit(trainer.program.act).lower(shared, actors[1:], actors.env_state),
         trainer._evaluator.lower(*trainer._evaluated()),
         jax.jit(policy.pure).lower(np.zeros(3)),
     ):

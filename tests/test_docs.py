@@ -1,6 +1,5 @@
 """The docs' examples, run as they are written but for a few steps only."""
 
-import dataclasses
 import re
 import shlex
 import shutil
@@ -12,6 +11,7 @@ import pytest
 
 import jaxpar
 from jaxpar.cli.main import main
+from jaxpar.config.loading import load_parts
 from jaxpar.training import runs
 from scripts.demonstrate import demonstrate
 from tests.helpers import slow
@@ -37,11 +37,10 @@ def marked(page):
 def reader(tmp_path, monkeypatch):
     """The folder and the names of someone who has read the other pages."""
 
-    def briefly(*arguments, **options):
-        config = jaxpar.load_config(*arguments, **options)
-        return dataclasses.replace(config, total_steps=1, eval_episodes=2)
+    def briefly(source, sizes, overrides):
+        return load_parts(source, sizes, overrides | {"total_steps": 1, "eval_episodes": 2})
 
-    monkeypatch.setattr(runs, "load_config", briefly)
+    monkeypatch.setattr(runs, "load_parts", briefly)
     monkeypatch.setenv("WANDB_MODE", "disabled")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.chdir(tmp_path)
@@ -69,6 +68,15 @@ def test_the_examples_of_a_page_run(page, reader):
             elif words and not NOT_RUN.search(line):
                 assert words[0] == "jaxpar"
                 assert main(words[1:]) == 0, line
+
+
+def test_the_reference_has_every_public_name_and_hook():
+    text = PAGES["api"].read_text()
+    classes = (jaxpar.GoalEnv, jaxpar.Agent, jaxpar.Watcher, jaxpar.Learner, jaxpar.Trainer)
+    members = {name for kind in classes for name in dir(kind) if not name.startswith("_")}
+    members -= {*vars(jaxpar.agents.ARS()), "make_batch", "policy_sees", "judges_termination"}
+    names = {*jaxpar.__all__, *members} - {"replay"}
+    assert [name for name in sorted(names) if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

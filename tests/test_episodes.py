@@ -19,8 +19,8 @@ def roll(env, count, steps):
     envs = EnvBatch(env)
 
     def step(worlds, _):
-        after, transition, _ = envs.step(worlds, jnp.ones((count, 1)))
-        return after, (worlds, transition)
+        after, step = envs.step(worlds, jnp.ones((count, 1)))
+        return after, (worlds, step.transition)
 
     start = jax.jit(envs.reset)(jax.random.split(jax.random.PRNGKey(0), count))
     return jax.device_get(jax.lax.scan(step, start, length=steps)[1])

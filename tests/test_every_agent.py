@@ -8,7 +8,7 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.agents import AGENTS
 from jaxpar.training import runs
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow, small_config, started
 from tests.probes import Nested
@@ -30,11 +30,11 @@ def test_it_learns_from_nested_observations_on_two_devices_through_a_resume(
     name, task, tmp_path, monkeypatch
 ):
     plans = []
-    monkeypatch.setattr(runs, "make_plan", lambda *a: plans.append(make_plan(*a)) or plans[-1])
+    monkeypatch.setattr(runs, "Plan", lambda *a: plans.append(Plan(*a)) or plans[-1])
     agent = {"name": name, "lr": 0.01, **SETTINGS.get(name, {})}
     config = small_config(task, devices=2, agent=agent, total_steps=3200, eval_every=1600)
     whole = jaxpar.train(config, tmp_path / "whole")
-    for leaf in jax.tree.leaves(plans[0].trainer.shared):
+    for leaf in jax.tree.leaves(plans[0].runner.shared):
         np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))
     halves = jaxpar.resume(
         jaxpar.train(config, tmp_path / "halves", total_steps=1600), total_steps=3200

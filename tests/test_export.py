@@ -12,7 +12,7 @@ from jaxpar import JaxparError, numpy_policy
 from jaxpar.agents import AGENTS
 from jaxpar.core.types import by_path
 from jaxpar.numpy_policy import NumpyPolicy
-from tests.helpers import contents, small_config
+from tests.helpers import contents, slow, small_config
 
 CASES = {
     "ddpg": ("point", {}),
@@ -31,7 +31,7 @@ def trained(name, folder):
     return jaxpar.train(small_config(task, agent=agent, replay={"capacity": 8000}), folder / "run")
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [slow(n) if n in ("ddpg", "tqc") else n for n in AGENTS])
 def test_both_exports_match_the_policy_also_far_outside_training(name, tmp_path):
     run, env = trained(name, tmp_path), jaxpar.make(CASES[name][0])
     policy, random = jaxpar.load_policy(run, "latest"), np.random.default_rng(0)
@@ -63,8 +63,9 @@ def run(tmp_path_factory):
     return trained("sac", tmp_path_factory.mktemp("export"))
 
 
-def test_the_metadata_gives_inputs_range_and_period(run, tmp_path):
+def test_the_metadata_gives_inputs_range_and_period(run, tmp_path, capfd):
     session = onnxruntime.InferenceSession(jaxpar.export(run, tmp_path / "policy.onnx"))
+    assert not capfd.readouterr().err
     assert {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()} == {
         "inputs": [{"name": "observation", "shape": [3], "categories": []}],
         "action": {"low": [-2], "high": [2]},
@@ -91,15 +92,9 @@ def test_an_export_never_replaces_a_file_of_a_run(run):
     assert contents(run.path) == before
 
 
-def test_a_policy_of_another_form_is_refused(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(AGENTS["sac"].load(), "activation", "tanh")
-    with pytest.raises(JaxparError, match="not of a form that exports"):
-        jaxpar.export(run, tmp_path / "policy.onnx")
-
-
 def test_a_missing_extra_is_named_with_its_command(run, tmp_path, monkeypatch):
     for module in (
-        "onnx",
+        "onnxruntime",
         "matplotlib.figure",
         "imageio_ffmpeg",
         "tensorboardX",

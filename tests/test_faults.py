@@ -16,6 +16,7 @@ from jaxpar import JaxparError
 from jaxpar.cli.main import main
 from jaxpar.storage import files
 from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.policies import save_policy
 from scripts.kill_and_resume import kill_and_resume, outcome
 from tests.helpers import config_file, contents, running, small_config, wait_until
 from tests.with_probes import PROGRAM
@@ -123,7 +124,7 @@ def test_a_start_that_was_cut_short_can_be_repeated(finished, tmp_path, monkeypa
 
 
 def test_a_better_policy_from_after_the_checkpoint_is_not_replaced(run):
-    jaxpar.load_policy(run).save(run.policy_file("best"), score=(1.0, 0.0))
+    save_policy(jaxpar.load_policy(run), run.policy_file("best"), score=(1.0, 0.0))
     before = run.policy_file("best").read_bytes()
     jaxpar.resume(run, total_steps=480)
     assert run.policy_file("best").read_bytes() == before

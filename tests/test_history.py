@@ -23,7 +23,7 @@ from jaxpar.storage import files, fingerprint
 from jaxpar.storage.checkpoints import Checkpoints
 from jaxpar.storage.fingerprint import Fingerprint
 from jaxpar.storage.folder import fresh_folder
-from jaxpar.storage.trust import env_of
+from jaxpar.storage.tasks import env_of
 from tests.helpers import config_file, contents, running, slow, small_config, wait_until
 from tests.probes import SLIDER_XML, Point
 
@@ -138,6 +138,7 @@ def test_how_a_gymnasium_env_is_registered_is_part_of_it(monkeypatch):
     assert Fingerprint.of(jaxpar.make(name)).changes_since(before) == ["ends"]
 
 
+@pytest.mark.slow
 def test_an_accepted_change_chooses_the_best_policy_anew(home, run):
     edit(home / "own_prices.py", "0", "100")
     best, options = run.policy_file("best").read_bytes(), ["--task", f"{home}/task.py:Cart"]
@@ -214,6 +215,7 @@ def test_a_signal_that_reaches_the_workers_too_still_saves(tmp_path, number, mon
     assert f"saved at step {Checkpoints(run).steps()[-1]:,}" in errors
 
 
+@pytest.mark.slow
 def test_training_and_scoring_leave_no_program_behind(tmp_path, monkeypatch):
     monkeypatch.setattr("jaxpar.engine.devices._USERS", [])
     jax.clear_caches()

@@ -11,6 +11,7 @@ import jaxpar
 from jaxpar import JaxparError
 from jaxpar.engine.metrics import means
 from jaxpar.envs.reference import make_reference
+from jaxpar.storage.fingerprint import Fingerprint
 from scripts.kill_and_resume import outcome
 from tests.helpers import local_of, slow, small_config, started
 
@@ -33,16 +34,15 @@ def test_relabelling_with_its_own_goal_gives_the_envs_reward():
 
 
 @pytest.mark.parametrize("ends", [True, False])
-def test_her_infers_whether_success_ends_an_episode(ends):
+def test_her_infers_whether_success_ends_an_episode_and_keeps_a_falls_penalty(ends):
     trainer = started(WALK.replace("Walk", "Prize" if ends else "Prizes"))
     metrics = means(*trainer.train(20))
     draw = jax.jit(lambda state: trainer.program.replay.batches(state, jax.random.key(0), 1, 2000))
     batch = draw(local_of(trainer).replay)
     won, fell = batch.rewards[..., 0] == 1, batch.next_obs["achieved_goal"][..., 0] < -0.9
-    assert (won & ~fell).any() and (fell & ~won).any()
-    np.testing.assert_array_equal(
-        batch.terminated[~(won & fell)], (won & ends | fell)[~(won & fell)]
-    )
+    assert won.any() and fell.any()
+    np.testing.assert_array_equal(batch.terminated, won & ends | fell)
+    np.testing.assert_array_equal(batch.rewards[..., 0] == -5, fell)
     assert (metrics["learn/value"] <= 1) == ends
 
 
@@ -64,6 +64,7 @@ def test_a_dataset_from_minaris_own_collector_loads(tmp_path, monkeypatch):
     assert steps.step.tolist() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_goal_env_is_learned_with_her(tmp_path):
     config = small_config(
         WALK, total_steps=4000, eval_every=2000, replay_ratio=16, agent={"lr": 0.01}
@@ -81,14 +82,35 @@ def test_a_resume_in_mid_episode_and_other_workers_change_nothing(task, agent, t
     assert multiprocessing.active_children() == []
 
 
+def test_what_a_reset_writes_into_the_model_is_no_change_of_the_task():
+    first, second, heavier = (
+        Fingerprint.of(jaxpar.make(WALK.replace("Walk", "Marked"), task_options={"mass": mass}))
+        for mass in (1, 1, 2)
+    )
+    assert second.changes_since(first) == []
+    assert "model.body_mass" in heavier.changes_since(first)
+
+
+def test_options_reach_gymnasium_make_and_seeds_train_in_turn(tmp_path):
+    options = {"max_episode_steps": 3, "ends": False}
+    config = small_config(WALK.replace("Walk", "Prize"), task_options=options, total_steps=80)
+    run = jaxpar.train(config, tmp_path / "run", seeds=2)
+    assert list(run.members) == ["seed-0", "seed-1"]
+    first, second = (member.metrics[-1] for member in run.members.values())
+    assert first["learn/critic_loss"] != second["learn/critic_loss"]
+    assert 1 < first["train/length"] <= 3
+    longer = {"max_episode_steps": 5}
+    assert 3 < jaxpar.evaluate(run.members["seed-1"], 9, task_options=longer)["length"] <= 5
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"devices": 2}, "cannot take devices"),
-        ({"seeds": 2}, "cannot take seeds"),
         ({"overlap": True}, "cannot take overlap"),
         ({"randomize.mass": 0.1}, "cannot be randomised"),
         ({"task": WALK.replace("Walk", "Endless")}, "has no time limit"),
+        ({"task_options.gravity": 1}, "Gymnasium cannot make .*gravity"),
     ],
 )
 def test_what_a_gymnasium_task_cannot_do_is_refused(settings, message, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxpar
 from jaxpar.engine.devices import pmap_over_seeds
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from tests.helpers import local_of, shared_of, small_config, started
 
 
@@ -17,16 +17,15 @@ from tests.helpers import local_of, shared_of, small_config, started
 )
 def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, seeds):
     config = small_config("slider", physics=physics, devices=devices, seeds=seeds, overlap=True)
-    plan = make_plan(config)
-    overlapped = plan.trainer
+    plan = Plan(config)
+    overlapped = plan.runner
     overlapped.start()
     assert len({*overlapped.collectors, *overlapped.learners}) == devices
 
     program, learners = overlapped.program, overlapped.learners
     collect = pmap_over_seeds(program.collect, learners, ("shared", "local"), "local")
-    learn = pmap_over_seeds(
-        program.learn, learners, ("shared", "local", "local", "local"), ("shared", "local", "local")
-    )
+    roles = ("shared", "local", "local", "local"), ("shared", "local", "shared")
+    learn = pmap_over_seeds(overlapped._learn_and_count, learners, *roles, donate=(0, 1))
     shared, (actors, replay) = jax.device_get((overlapped.shared, overlapped.local))
     waiting = jax.device_get(overlapped.pending)
     for _ in range(4):
@@ -47,6 +46,7 @@ def test_it_equals_collecting_with_the_last_iterations_policy(physics, devices, 
     )
 
 
+@pytest.mark.slow
 def test_one_device_gives_the_same_result_as_two():
     one, two = (started("slider", devices=devices, overlap=True) for devices in (1, 2))
     chex.assert_trees_all_equal(one.train(4), two.train(4))

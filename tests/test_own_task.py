@@ -11,10 +11,10 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
-from jaxpar.envs.making import code_of
+from jaxpar.core.user_code import code_of
 from jaxpar.physics.mjx.backend import MjxPhysics, StockMjxPhysics
 from jaxpar.physics.mjx.library import mjx
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import slow
 from tests.probes import SLIDER_XML, SMALL, Point, Slider, Treadmill
@@ -33,7 +33,8 @@ def edit(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
 
-@pytest.mark.parametrize("physics", ["native", slow("mjx")])
+@pytest.mark.slow
+@pytest.mark.parametrize("physics", ["native", "mjx"])
 def test_the_new_task_learns(arm, tmp_path, physics):
     run = jaxpar.train(arm / "config.toml", tmp_path / "run", physics=physics, devices=2)
     assert jaxpar.evaluate(run)["success"] >= 0.9
@@ -43,7 +44,7 @@ def test_the_new_task_learns(arm, tmp_path, physics):
 def test_new_overwrites_nothing(arm, capsys):
     (arm / "task.py").write_text("mine")
     assert main(["new", str(arm)]) == 1
-    assert "task.py already exists" in capsys.readouterr().err
+    assert "already exists" in capsys.readouterr().err
     assert (arm / "task.py").read_text() == "mine"
 
 
@@ -116,7 +117,7 @@ def test_an_object_trains_as_it_is_and_must_be_passed_again_in_another_process(
 ):
     run = jaxpar.train(Treadmill(ends_at=3), tmp_path / "run", **SMALL)
     assert jaxpar.evaluate(run, 2)["length"] == 3
-    monkeypatch.setattr("jaxpar.envs.making._OBJECTS", {})
+    monkeypatch.setattr("jaxpar.core.user_code._OBJECTS", {})
     with pytest.raises(JaxparError, match="object:Treadmill, lived in another process"):
         jaxpar.resume(run, total_steps=480)
     jaxpar.resume(run, task=Treadmill(ends_at=3), total_steps=480)
@@ -248,9 +249,9 @@ def test_on_an_accelerator_a_model_that_mjx_cannot_run_gets_native(arm, monkeypa
     choose = jaxpar.Backend.choose
     monkeypatch.setattr(jaxpar.Backend, "choose", lambda name, _, n: choose(name, "gpu", n))
     config = jaxpar.load_config(arm / "config.toml")
-    assert make_plan(config).summary()["physics"] == "mjx"
+    assert Plan(config).summary()["physics"] == "mjx"
     edit(arm / "robot.xml", 'iterations="4"', 'noslip_iterations="3"')
-    plan = make_plan(config)
+    plan = Plan(config)
     assert plan.config.physics == "native"
     assert "MJX ignores noslip_iterations" in plan.summary()["physics"]
 

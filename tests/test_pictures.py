@@ -1,4 +1,4 @@
-"""Videos, plots and TensorBoard logs."""
+"""Videos, plots, tables and TensorBoard logs."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import jaxpar
 from jaxpar import JaxparError
+from jaxpar.cli.main import main
 from jaxpar.outputs.camera import gl_context
 from jaxpar.outputs.plots import curves
 from tests.helpers import running, slow, small_config
@@ -83,8 +84,8 @@ def test_seeds_of_one_setting_make_one_curve_with_its_quartiles(tmp_path):
         logged(tmp_path / "_costs $5 or $\\x", 0, [0, 0.5], lr=0.01),
         logged(tmp_path / "again", 0, [0, 0.1]),
     ]
-    metric, (seeds, other, again) = curves(runs, None, "env_steps")
-    assert (metric, seeds.label, again.label) == ("eval/success", "a and others (3 seeds)", "again")
+    seeds, other, again = curves(runs, None, "env_steps")["eval/success"].values()
+    assert (seeds.label, again.label) == ("a and others (3 seeds)", "again")
     np.testing.assert_allclose(seeds.quartiles.T, [[0, 0, 0], [0.3, 0.4, 0.7], [0.5, 0.6, 0.7]])
     assert f"<!-- {other.label} -->" in jaxpar.plot(runs, tmp_path / "a.svg", x="time").read_text()
     with pytest.raises(JaxparError, match="Did you mean 'eval/success'"):
@@ -92,8 +93,30 @@ def test_seeds_of_one_setting_make_one_curve_with_its_quartiles(tmp_path):
 
 
 def test_a_sweep_has_a_curve_for_each_setting():
-    labels = [curve.label for curve in curves([PICK.with_name("sweep")], None, "wall_s")[1]]
+    (found,) = curves([PICK.with_name("sweep")], None, "wall_s").values()
+    labels = [curve.label for curve in found.values()]
     assert labels == ["sweep/agent.lr=0.001/seed-0", "sweep/agent.lr=0.01/seed-0"]
+
+
+def test_a_pattern_gives_a_panel_for_each_metric_with_the_runs_that_have_it(tmp_path):
+    runs, metrics = [PICK.with_name("tqc"), PICK.with_name("ppo")], ["eval/return", "learn/[kt]*"]
+    panels = {name: list(found) for name, found in curves(runs, metrics, "env_steps").items()}
+    assert panels == {"eval/return": [0, 1], "learn/kl": [1], "learn/temperature": [0]}
+    drawn = jaxpar.plot(runs, tmp_path / "a.svg", metric=metrics).read_text()
+    assert all(f"<!-- {name} -->" in drawn for name in panels)
+
+
+def test_compare_gives_quartiles_over_seeds_and_the_settings_that_differ(tmp_path, capsys):
+    runs = [logged(tmp_path / f"a{n}", n, [0, score]) for n, score in enumerate([0.2, 0.4, 1.0])]
+    runs.append(logged(tmp_path / "b\x1b[2J", 0, [0, 0.1, 0.5], lr=0.01))
+    seeds, other = jaxpar.compare(runs)
+    assert (seeds["seeds"], seeds["settings"]) == (3, {"agent.lr": 0.001})
+    assert seeds["metrics"]["eval/success"] == pytest.approx((0.3, 0.4, 0.7))
+    assert (other["metrics"]["env_steps"].median, other["settings"]) == (20, {"agent.lr": 0.01})
+    assert main(["compare", *map(str, runs)]) == 0
+    table = capsys.readouterr().out
+    assert "0.4 [0.3, 0.7]" in table
+    assert "\x1b" not in table
 
 
 def test_tensorboard_holds_each_line_once_through_a_resume(tmp_path):

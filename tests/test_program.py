@@ -19,7 +19,7 @@ from jaxpar.core.types import DESIRED, Sample
 from jaxpar.engine.metrics import means
 from jaxpar.engine.program import Program
 from jaxpar.engine.seeds import seed_keys
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from tests.helpers import local_of, on_devices, shared_of, slow, small_config, started
 from tests.probes import Treadmill
 
@@ -34,9 +34,13 @@ def trained(devices, physics, agent):
 @pytest.mark.parametrize("devices", [2, 4])
 @pytest.mark.parametrize("name", ["ddpg", "td3", "sac", "tqc", "dqn", "ppo"])
 def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monkeypatch):
-    monkeypatch.setattr(optax, "adam", optax.sgd)  # Adam would hide a wrong scale.
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.5, np.float32))
-    agent = AGENTS[name].load()(hidden=(8,), lr=0.5)
+
+    class WithSGD(AGENTS[name].load()):
+        def optimizer(self, network):
+            return optax.sgd(self.lr)  # Adam would hide a wrong scale.
+
+    agent = WithSGD(hidden=(8,), lr=0.5)
     state = agent.init(jax.random.key(0), Treadmill(choices=name == "dqn"))
     state = state._replace(rewards=state.rewards._replace(range=np.float32([-9, 9])))
     obs, action, next_obs = np.random.default_rng(0).normal(size=(3, 8, 1)).astype(np.float32)
@@ -93,7 +97,7 @@ def test_devices_and_seeds_get_distinct_goals_and_noise(devices, physics, agent)
 
 
 def test_devices_and_iterations_draw_with_distinct_keys(monkeypatch):
-    trainer, keys = make_plan(small_config("treadmill", devices=2)).trainer, []
+    trainer, keys = Plan(small_config("treadmill", devices=2)).runner, []
     batches = trainer.program.replay.batches
 
     def spy(state, key, count, size):
@@ -138,7 +142,7 @@ def test_only_shared_state_guards_a_collective(planted, monkeypatch):
     if planted:
         own = lambda flag: flag & (jax.lax.axis_index(DEVICE_AXIS) == 0)  # noqa: E731
         monkeypatch.setattr("jaxpar.agents.actor_critic.in_any_seed", own)
-    trainer = make_plan(small_config("point", devices=2, agent={"name": "td3"})).trainer
+    trainer = Plan(small_config("point", devices=2, agent={"name": "td3"})).runner
     shared, local = trainer.state_shapes
     shared = jax.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), shared)
     local = jax.tree.map(lambda x: np.zeros((2, *x.shape[2:]), x.dtype), local)
@@ -152,18 +156,18 @@ def test_only_shared_state_guards_a_collective(planted, monkeypatch):
 
 
 def test_no_update_runs_before_an_episode_has_finished():
-    plan = make_plan(small_config("point", rollout_steps=4))
-    plan.trainer.start()
+    plan = Plan(small_config("point", rollout_steps=4))
+    plan.runner.start()
     for iterations in range(1, 5):
-        metrics = means(*plan.trainer.train(1))
-        made = shared_of(plan.trainer).learner.critics.opt_state[0].count
+        metrics = means(*plan.runner.train(1))
+        made = shared_of(plan.runner).learner.critics.opt_state[0].count
         assert made == plan.updates_after(iterations) == {3: 4, 4: 8}.get(iterations, 0)
         assert ("learn/critic_loss" in metrics) == (made > 0)
 
 
 def test_the_replay_ratio_holds_as_envs_are_added():
     few, many = (
-        make_plan(small_config("point", num_envs=envs, replay={"capacity": 10**5})).sizes
+        Plan(small_config("point", num_envs=envs, replay={"capacity": 10**5})).sizes
         for envs in (64, 1024)
     )
     assert (few.updates, many.updates) == (80, 16 * 80)
@@ -215,7 +219,7 @@ def lowered(trainer, platform):
 @pytest.mark.parametrize(("platform", "target"), [("gpu", "cuda"), slow("tpu", "tpu")])
 def test_the_mjx_epoch_lowers_in_an_accelerators_forms_with_no_host_callback(platform, target):
     env = jaxpar.make("fetch-pick-and-place", jaxpar.Backend("mjx", platform=platform))
-    trainer = make_plan(jaxpar.load_config(small_config("point"), task=env, devices=2)).trainer
+    trainer = Plan(jaxpar.load_config(small_config("point"), task=env, devices=2)).runner
     text = lowered(trainer, target)
     assert "stablehlo.all_reduce" in text
     assert not re.findall(r"custom_call @\S*callback|stablehlo.(?:infeed|outfeed|send)", text)

@@ -13,7 +13,7 @@ from jaxpar import JaxparError
 from jaxpar.core.batch import EnvBatch
 from jaxpar.core.env import GoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, OBSERVATION, Transition, Verdict
-from jaxpar.replay import Minibatches, ReplayBuffer, ReplaySettings
+from jaxpar.replay import Minibatches, ReplayBuffer, ReplaySettings, Sequences
 from tests.probes import Point
 
 HORIZON, ROLLOUT, ENVS, SLOTS = 5, 4, 3, 17
@@ -71,11 +71,8 @@ def draw(history, env=Tagged(), slots=SLOTS, moves_so_far=0, **settings):  # noq
     init, add, batches = compiled(env, envs, slots, **settings)
     state = init(history)
     if moves_so_far:
-        state = state._replace(
-            motion_counts=state.motion_counts._replace(
-                total=state.motion_counts.total + moves_so_far
-            )
-        )
+        counts = state.sampler
+        state = state._replace(sampler=counts._replace(total=counts.total + moves_so_far))
     for start in range(0, steps, ROLLOUT):
         state = add(state, jax.tree.map(lambda x, at=start: x[:, at : at + ROLLOUT], history))
     return jax.tree.map(np.concatenate, jax.device_get(batches(state)))
@@ -185,9 +182,16 @@ def test_demonstrations_make_their_share_of_a_batch_where_a_device_has_any(any_h
 
 
 def test_minibatches_make_whole_shuffled_passes():
-    rows = Minibatches().batches(jnp.arange(12).reshape(3, 4), jax.random.key(0), 5, 6).ravel()
+    replay = Minibatches(ReplaySettings(), Point(), 3, 4)
+    rows = replay.batches(jnp.arange(12).reshape(3, 4), jax.random.key(0), 5, 6).ravel()
     assert sorted(rows[:12].tolist()) == sorted(rows[12:24].tolist()) == [*range(12)]
     assert rows[:12].tolist() != rows[12:24].tolist()
+
+
+def test_sequences_are_whole_rollouts_of_single_envs():
+    steps = jnp.arange(24).reshape(6, 4)
+    batches = Sequences(ReplaySettings(), Point(), 6, 4).batches(steps, jax.random.key(0), 3, 2)
+    assert sorted(batches.reshape(6, 4).tolist()) == steps.tolist()
 
 
 def test_each_update_gets_a_new_batch():
@@ -200,8 +204,8 @@ def point_history():
     envs = EnvBatch(Point())
     actions = jax.random.uniform(jax.random.key(1), (40, 32, 1), minval=-1, maxval=3)
     worlds = envs.reset(jax.random.split(jax.random.key(0), 32))
-    _, history = jax.lax.scan(lambda worlds, a: envs.step(worlds, a)[:2], worlds, actions)
-    return jax.device_get(jax.tree.map(lambda x: x.swapaxes(0, 1), history))
+    _, steps = jax.lax.scan(envs.step, worlds, actions)
+    return jax.device_get(jax.tree.map(lambda x: x.swapaxes(0, 1), steps.transition))
 
 
 def originals(history, batch):
@@ -275,7 +279,7 @@ def test_moves_far_from_the_starts_can_count_for_more():
 
 def test_weights_that_would_overflow_the_count_of_moves_are_refused():
     with pytest.raises(JaxparError, match="far_weight must be below"):
-        ReplayBuffer(ReplaySettings(capacity=2**28, far_weight=8), Point(), 64, 50)
+        ReplayBuffer(ReplaySettings(capacity=2**28, far_weight=8), Point(), 64, 50).check_sizes()
 
 
 @pytest.mark.parametrize(("paths", "share"), [([STILL] * 5, 0.8), ([STILL] * 4 + [CARRIED], 0.0)])
@@ -315,4 +319,4 @@ def test_lead_ups_match_a_plain_model_through_wraps_and_overflow(episodes, rollo
 
 def test_a_buffer_too_small_for_a_round_of_episodes_is_refused():
     with pytest.raises(JaxparError, match=r"100,000 is too small.*at least 245,760"):
-        ReplayBuffer(ReplaySettings(capacity=100_000), Point(), 4096, 50)
+        ReplayBuffer(ReplaySettings(capacity=100_000), Point(), 4096, 50).check_sizes()

@@ -14,7 +14,7 @@ from jaxpar.engine.program import Program
 from jaxpar.storage import files
 from jaxpar.storage.checkpoints import Checkpoints
 from jaxpar.training import loop
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from scripts.kill_and_resume import outcome
 from tests.helpers import contents, local_of, running, shared_of, slow, small_config, without_times
 
@@ -89,7 +89,7 @@ def half(tmp_path_factory):
 
 
 def restored(run, devices):
-    trainer = make_plan(jaxpar.load_config(run.config, devices=devices)).trainer
+    trainer = Plan(jaxpar.load_config(run.config, devices=devices)).runner
     trainer.start()
     trainer.restore([Checkpoints(run).open(HALF)])
     return trainer

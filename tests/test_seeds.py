@@ -10,10 +10,10 @@ import pytest
 import jaxpar
 from jaxpar import JaxparError
 from jaxpar.cli.main import main
-from jaxpar.config.sweeps import across_seeds
+from jaxpar.cli.tables import seed_table
 from jaxpar.engine.program import Program
 from jaxpar.storage.checkpoints import Checkpoints
-from jaxpar.training.trainer import make_plan
+from jaxpar.training.plan import Plan
 from tests.helpers import (
     config_file,
     contents,
@@ -41,7 +41,7 @@ def test_each_seed_matches_its_run_alone(physics, devices):
 
 def test_branches_stay_branches_under_the_seed_axis():
     def branches(seeds):
-        trainer = make_plan(small_config("point", seeds=seeds)).trainer
+        trainer = Plan(small_config("point", seeds=seeds)).runner
         jaxpr = jax.make_jaxpr(trainer.epoch)(*trainer.state_shapes, np.int32(1))
         return str(jaxpr).count(" cond[")
 
@@ -91,10 +91,11 @@ def test_a_member_that_blows_up_changes_nothing_for_the_others(sweep, tmp_path):
 
 
 def test_quartiles_are_taken_over_the_seeds_of_each_setting():
-    scores = {f"a/seed-{n}": {"x": x} for n, x in enumerate([5, 1, 2, 9, 3])} | {
-        "b/seed-0": {"x": 7}
+    scores = {f"a/seed-{n}": {"return": x} for n, x in enumerate([5, 1, 2, 9, 3])} | {
+        "b/seed-0": {"return": 7}
     }
-    assert across_seeds(scores) == {"a": {"x": (2, 3, 5)}, "b": {"x": (7, 7, 7)}}
+    rows = seed_table(scores).splitlines()[1:]
+    assert rows == ["a  return 3.00 [2.00, 5.00]", "b  return 7.00 [7.00, 7.00]"]
 
 
 def test_the_command_line_reports_median_and_quartiles(tmp_path, capsys):

@@ -1,6 +1,8 @@
-"""Installs as users make them. The git install takes what is committed."""
+"""Installs as users make them, and the examples on one. The git install takes what is committed."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,19 +11,71 @@ import pytest
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
+# Each example prints lines of a name and a value: the least that is allowed, or the exact text.
+EXPECTED = {
+    "residual_critic": {"return": -200},
+    "crossq": {"return": -200},
+    "curriculum": {"identical": "True", "success": 0.95},
+    "memory": {"identical": "True", "return": 0.99},
+    "many_seeds": {"distinct": "64", "return": -200},
+    "optuna_search": {"trials": "60", "return": -200},
+}
+
+
+def run(folder, *command):
+    """Away from the checkout, and from the flags that make the tests compile quickly."""
+    env = {
+        key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "XLA_FLAGS")
+    }
+    return subprocess.check_output(command, cwd=folder, env=env, text=True)
+
+
+def install(folder, requirement):
+    run(folder, sys.executable, "-m", "venv", "venv")
+    run(folder, "venv/bin/pip", "install", "--quiet", requirement)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(folder, sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return install(folder, *folder.glob("*.whl"))
+
+
+@pytest.fixture
+def git(tmp_path):
+    return install(tmp_path, f"git+{ROOT.as_uri()}")
+
+
+@pytest.fixture(scope="module")
+def with_extras(wheel):
+    (file,) = wheel.glob("*.whl")
+    run(wheel, "venv/bin/pip", "install", "--quiet", f"{file}[export]", "optuna")
+    return wheel
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_trains_from_another_folder(tmp_path, origin):
-    def run(*command):
-        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE).stdout
-
-    requirement = f"git+{ROOT.as_uri()}"
-    if origin == "wheel":
-        run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "--quiet", requirement)
-    run("venv/bin/jaxpar", "train", "fetch-reach", "--out", "run")
-    scores = run("venv/bin/jaxpar", "eval", "run", "--gymnasium", "FetchReach-v4", "--json")
+def test_an_installed_copy_trains_from_another_folder(origin, request):
+    folder, program = request.getfixturevalue(origin), "venv/bin/jaxpar"
+    run(folder, program, "train", "fetch-reach", "--out", "run")
+    scores = run(folder, program, "eval", "run", "--gymnasium", "FetchReach-v4", "--json")
     assert json.loads(scores)["success"] >= 0.95
+
+
+def test_the_agent_template_learns(wheel):
+    run(wheel, "venv/bin/jaxpar", "new", "mine", "--template", "agent")
+    run(wheel, "venv/bin/jaxpar", "train", "mine/config.toml", "--out", "mine/run")
+    assert json.loads(run(wheel, "venv/bin/jaxpar", "eval", "mine/run", "--json"))["return"] > -200
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.py")), ids=lambda file: file.stem)
+def test_an_example_is_short_and_works(file, with_extras):
+    assert len(file.read_text().splitlines()) < 60
+    shutil.copy(file, with_extras)
+    lines = run(with_extras, "venv/bin/python", file.name).splitlines()
+    printed = dict(line.partition(" ")[::2] for line in lines)
+    for name, wanted in EXPECTED[file.stem].items():
+        assert (
+            printed[name] == wanted if isinstance(wanted, str) else float(printed[name]) >= wanted
+        )

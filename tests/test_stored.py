@@ -33,7 +33,9 @@ def test_its_metrics_and_policies_open(path):
         assert probe(member) == pytest.approx(expected[name], abs=1e-5)
 
 
-@pytest.mark.parametrize("run", [run if "alone" in run else slow(run) for run in sorted(RUNS)])
+@pytest.mark.parametrize(
+    "run", [run if run == "format-1/alone" else slow(run) for run in sorted(RUNS)]
+)
 def test_it_resumes_with_its_replay(run, tmp_path):
     path = RUNS[run]
 
@@ -44,7 +46,7 @@ def test_it_resumes_with_its_replay(run, tmp_path):
     run = jaxpar.resume(shutil.copytree(path, tmp_path / "run"), total_steps=200)
     for name, member in run.members.items():
         assert member.metrics[-1]["env_steps"] == 200
-        if not member.config.agent.on_policy:
+        if not member.config.agent.learns_from.on_policy:
             stored = actions(jaxpar.Run(path / name), 160)
             assert stored.any(axis=1).all()
             np.testing.assert_array_equal(actions(member, 200), stored)

@@ -9,9 +9,13 @@ import jaxpar
 LAYERS = [
     ["core"],
     ["physics"],
-    ["agents", "replay", "envs"],
+    ["replay", "envs"],
+    ["agents"],
     ["engine"],
-    ["runs"],
+    ["config"],
+    ["storage"],
+    ["experience"],
+    ["training"],
     ["adapters", "checks", "outputs"],
     ["cli"],
 ]

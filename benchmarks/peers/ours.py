@@ -21,7 +21,7 @@ from jaxpar.physics import PhysicsState
 from jaxpar.physics.mjx.data import with_state
 from jaxpar.physics.mjx.library import mjx
 from jaxpar.physics.native import NativePhysics
-from jaxpar.training.trainer import Plan, make_plan
+from jaxpar.training.plan import Plan
 from scripts.reproduce import reproduce
 
 PLAIN_SUBSTEPS = 8
@@ -40,18 +40,18 @@ def collecting_plan(task: str, physics: str, envs: int) -> Plan:
         replay={"capacity": 2 * envs * env.horizon},
         agent={"hidden": layers, "noise": NOISE, "noise_spread": 0, "noise_correlation": 0},
     )
-    return make_plan(config)
+    return Plan(config)
 
 
 def first_call(plan: Plan) -> float:
     started = time.perf_counter()
-    plan.trainer.start()
+    plan.runner.start()
     return time.perf_counter() - started
 
 
 def iterations(plan: Plan, seconds: float) -> Report:
     compile_s = first_call(plan)
-    report = rates(lambda: len(plan.trainer.train(1)) * plan.iteration_steps, seconds)
+    report = rates(lambda: len(plan.runner.train(1)) * plan.iteration_steps, seconds)
     return report | {"first_call_s": compile_s}
 
 
@@ -131,7 +131,7 @@ def bare(task: str, envs: int, seconds: float) -> Report:
 
 
 def train(preset: str, physics: str, seconds: float) -> Report:
-    return iterations(make_plan(jaxpar.load_config(preset, physics=physics)), seconds)
+    return iterations(Plan(jaxpar.load_config(preset, physics=physics)), seconds)
 
 
 def solve(preset: str, seed: int, out: str, episodes: int, settings: Report) -> Report:

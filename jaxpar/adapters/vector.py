@@ -9,10 +9,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, create_empty_array
 
-from jaxpar.core.batch import EnvBatch, EnvState
+from jaxpar.core.batch import EnvState
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, select, zeros_like
 from jaxpar.engine import machine
@@ -27,17 +26,18 @@ def make_vec(
     num_envs: int = 1,
     *,
     physics: str = "auto",
+    task_options: Mapping[str, Any] | None = None,
     randomize: Mapping[str, float] | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> "JaxparVectorEnv":
-    """`num_envs` worlds of a task, stepped by one compiled call, with NumPy arrays."""
+    """`num_envs` envs of a task, stepped by one compiled call, with NumPy arrays."""
     if not (isinstance(num_envs, int | np.integer) and num_envs >= 1):
         raise JaxparError(f"num_envs must be a whole number, at least 1, not {num_envs!r}")
     if autoreset_mode not in (*_MODES, *(mode.value for mode in _MODES)):
         raise JaxparError(f"autoreset_mode must be NEXT_STEP or SAME_STEP, not {autoreset_mode!r}")
     machine.cache_compilations()
-    env = make(task, physics, randomize=randomize)
-    if isinstance(env, HostedEnv):
+    env = make(task, physics, task_options=task_options, randomize=randomize)
+    if not isinstance(env, Env):
         raise JaxparError(f"{task} is already Gymnasium's. Use gymnasium.make_vec.")
     return JaxparVectorEnv(env, num_envs, AutoresetMode(autoreset_mode))
 
@@ -52,7 +52,7 @@ class JaxparVectorEnv(VectorEnv):
         self.single_action_space = env.action_space
         self.observation_space = batch_space(env.observation_space, num_envs)
         self.action_space = batch_space(env.action_space, num_envs)
-        self._envs, self._same_step = EnvBatch(env), autoreset_mode == AutoresetMode.SAME_STEP
+        self._envs, self._same_step = env.make_batch(), autoreset_mode == AutoresetMode.SAME_STEP
         self._like = create_empty_array(env.observation_space, 0)
         self._reset, self._step = jax.jit(self._start), jax.jit(self._advance)
         self._judge = jax.jit(jax.vmap(env.judge)) if isinstance(env, GoalEnv) else None
@@ -104,12 +104,12 @@ class JaxparVectorEnv(VectorEnv):
         return np.array(self._judge(achieved, goal, info).reward, np.float32)
 
     def _start(self, key: jax.Array) -> tuple[EnvState, jax.Array]:
-        worlds = self._envs.reset(jax.random.split(key, self.num_envs))
-        return worlds, jnp.zeros(self.num_envs, bool)
+        envs = self._envs.reset(jax.random.split(key, self.num_envs))
+        return envs, jnp.zeros(self.num_envs, bool)
 
     def _advance(self, before: EnvState, waiting: jax.Array, actions: jax.Array) -> PyTree:
         """The engine restarts an env at once. One that is `waiting` has yet to show that."""
-        worlds, step, metrics = self._envs.step(before, actions)
+        envs, (step, metrics, _) = self._envs.step(before, actions)
         final_obs = select(step.diverged, before.obs, step.next_obs)
         info = {name: value for name, value in metrics.items() if name not in ("return", "length")}
         if "success" in info:
@@ -117,10 +117,10 @@ class JaxparVectorEnv(VectorEnv):
         info |= {"diverged": step.diverged} | ({} if step.info is None else {"task": step.info})
         results = step.reward, step.terminated, step.truncated | step.diverged, ~waiting, info
         if self._same_step:
-            return (worlds, waiting), final_obs, (worlds.obs, *results)
-        worlds, obs = select(waiting, (before, before.obs), (worlds, final_obs))
+            return (envs, waiting), final_obs, (envs.obs, *results)
+        envs, obs = select(waiting, (before, before.obs), (envs, final_obs))
         results = select(waiting, zeros_like(results), results)
-        return (worlds, step.done & ~waiting), None, (obs, *results)
+        return (envs, step.done & ~waiting), None, (obs, *results)
 
     def _observation(self, obs: PyTree) -> PyTree:
         return jax.tree.map(lambda like, x: np.array(x, like.dtype), self._like, obs)

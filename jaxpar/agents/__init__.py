@@ -1,16 +1,8 @@
-"""The agents that ship with jaxpar."""
+"""The agents that ship with jaxpar, and the parts to build others from.
 
-from jaxpar.core.registry import Entry
+Names load on first use, so that the agents can be listed without JAX. `__init__.pyi` lists them.
+"""
 
-AGENTS = {
-    name.lower(): Entry(f"jaxpar.agents.{name.lower()}:{name}", summary)
-    for name, summary in {
-        "DDPG": "deterministic policy gradient, for continuous actions",
-        "TD3": "DDPG with twin critics and smoothed targets",
-        "SAC": "soft actor-critic with a learned temperature, for continuous actions",
-        "TQC": "SAC with truncated quantile critics",
-        "DQN": "double Q-learning, for discrete actions",
-        "PPO": "proximal policy optimisation, for continuous or discrete actions",
-        "ARS": "augmented random search, for continuous or discrete actions",
-    }.items()
-}
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,28 +1,31 @@
 """What the off-policy agents for continuous actions share: all but their losses and their noise."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxpar.agents import losses, settings
+from jaxpar.agents import losses
 from jaxpar.agents.actions import Bounds
-from jaxpar.agents.base import Agent, hyperparameters
 from jaxpar.agents.codec import SpaceCodec
-from jaxpar.agents.networks import MLP, TrainState
-from jaxpar.agents.rewards import RewardStats, ValueUnits
+from jaxpar.agents.networks import TrainState, apply_network, init_network
+from jaxpar.agents.rewards import RewardStats
+from jaxpar.agents.schedule import Schedule
+from jaxpar.agents.value_agent import ValueAgent
 from jaxpar.core.collectives import average_gradients, in_any_seed
-from jaxpar.core.env import Env
+from jaxpar.core.env import BaseEnv
 from jaxpar.core.settings import setting
-from jaxpar.core.types import Metrics, PyTree, Sample, Transition
+from jaxpar.core.types import Metrics, PyTree, Sample
 
 
 class State(NamedTuple):
     actor: TrainState
     critics: TrainState
+    """Its parameters are a list, with an entry for each critic."""
     codec: SpaceCodec
     rewards: RewardStats
+    schedule: Schedule
     actor_wait: jax.Array
     """Critic updates until the actor's next."""
 
@@ -33,23 +36,16 @@ class Explorer(NamedTuple):
     """The env's place among all envs, from 0 to 1."""
 
 
-@hyperparameters
-class ActorCritic(Agent):
-    """Inside its methods, inputs and values are normalised, and actions are in [-1, 1]."""
+class ActorCritic(ValueAgent):
+    """Its losses get a batch as the networks see it: all normalised, with actions in [-1, 1]."""
 
-    hidden: tuple[int, ...] = settings.hidden(128, 128, 128)
-    layer_norm: bool = settings.layer_norm()
-    lr: float = settings.lr(1e-3)
-    gamma: float = settings.gamma(0.99)
-    tau: float = settings.tau(0.05)
-    actor_every: int = setting(2, "critic updates for each actor update", at_least=1, below=2**31)
-    noise_correlation: float = settings.noise_correlation(0.8)
-    cloning: float = setting(8.0, "weight of the loss on demonstrated actions", at_least=0)
-    min_std: float = settings.min_std()
-    normalize_rewards: bool = settings.normalize_rewards()
+    tau: float = setting(0.05, "Polyak step of the target networks", above=0, at_most=1)
+    actor_every: int = setting(
+        2, "critic updates for each actor update (policy delay)", at_least=1, below=2**31
+    )
+    noise_correlation: float = setting(0.8, "of the noise from step to step", at_least=0, below=1)
+    cloning: float = setting(8.0, "weight of behaviour cloning on demonstrations", at_least=0)
 
-    imitates: ClassVar[bool] = True
-    squashed: ClassVar[bool] = True
     num_critics: ClassVar[int]
 
     @abstractmethod
@@ -57,45 +53,57 @@ class ActorCritic(Agent):
         """Parameters for an actor with actions of that size."""
 
     @abstractmethod
-    def mode(self, actor: PyTree, visible: jax.Array, size: int) -> jax.Array:
-        """The actor's deterministic action."""
+    def mode(
+        self, actor: PyTree, codec: SpaceCodec, inputs: jax.Array, key: jax.Array | None = None
+    ) -> jax.Array:
+        """The actor's deterministic action. A `key` puts its network in training mode."""
 
     @abstractmethod
     def explore(
-        self, state: State, visible: jax.Array, explorer: Explorer, *keys: jax.Array
+        self, state: State, inputs: jax.Array, explorer: Explorer, *keys: jax.Array
     ) -> jax.Array:
         """One env's action, given its standard normal noise and two keys."""
 
     @abstractmethod
-    def target(
-        self, state: State, batch: Sample, next_inputs: jax.Array, key: jax.Array
-    ) -> jax.Array:
+    def target(self, state: State, batch: Sample, key: jax.Array) -> jax.Array:
         """What the critics should give for the batch."""
 
     @abstractmethod
-    def actor_loss(
-        self, actor: PyTree, state: State, inputs: jax.Array, key: jax.Array
-    ) -> jax.Array:
-        """The loss of the parameters `actor`, judged by the critics of `state`."""
+    def actor_loss(self, actor: PyTree, state: State, batch: Sample, key: jax.Array) -> jax.Array:
+        """The loss of the parameters `actor`."""
 
-    @property
-    def critic_outputs(self) -> int:
-        return 1
+    def critic_loss(
+        self, critics: PyTree, state: State, batch: Sample, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        """The loss of the parameters `critics`, and any metrics to log beside it."""
+        outputs = self.critic_outputs(critics, state, batch.obs, batch.action, key)
+        loss = self.regression_loss(outputs, self.target(state, batch, key))
+        return loss, {"value": self.units(state).to_task(outputs.mean())}
 
-    def critic_loss(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
+    def regression_loss(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
         return losses.critic_loss(outputs[..., 0], target)
 
-    def init(self, key: jax.Array, env: Env) -> State:
+    @property
+    def critic_size(self) -> int:
+        """The outputs of each critic."""
+        return 1
+
+    @property
+    def imitates(self) -> bool:
+        return True
+
+    def init(self, key: jax.Array, env: BaseEnv) -> State:
         codec = SpaceCodec.create(self, env, Bounds)
         actor_key, *critic_keys = jax.random.split(key, 1 + self.num_critics)
         actor = self.init_actor(actor_key, codec.public.size, codec.actions.size)
-        critic = self.network(self.critic_outputs)
-        critics = [critic.create(key, codec.size + codec.actions.size) for key in critic_keys]
+        critic, inputs = self.critic_network(self.critic_size), codec.size + codec.actions.size
+        critics = [init_network(critic, key, inputs, self.critic_size) for key in critic_keys]
         return State(
-            TrainState.create(actor, self.lr),
-            TrainState.create(critics, self.lr),
+            TrainState.create(actor, self.optimizer("actor"), with_target=True),
+            TrainState.create(critics, self.optimizer("critic"), with_target=True),
             codec,
             RewardStats.create(),
+            Schedule.create(),
             actor_wait=jnp.zeros((), jnp.int32),
         )
 
@@ -112,79 +120,87 @@ class ActorCritic(Agent):
         action = self.explore(state, state.codec.public(obs), explorer, *keys)
         return state.codec.actions.to_env(action), explorer, None
 
-    def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
-        return self.observe_hindsight(state, rollout), rollout
-
-    def observe_hindsight(self, state: State, steps: Transition) -> State:
-        codec, rewards = state.codec.observe(steps), state.rewards.observe(steps)
-        return state._replace(codec=codec, rewards=rewards)
-
-    def units(self, state: State) -> ValueUnits:
-        return state.rewards.units(self.gamma, self.normalize_rewards)
-
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
-        inputs, next_inputs = map(state.codec.inputs, (batch.obs, batch.next_obs))
-        action = state.codec.actions.from_env(batch.action)
-        units = self.units(state)
-        target = self.target(state, units.batch(batch), next_inputs, key)
-
-        def critic_loss(critics: PyTree) -> tuple[jax.Array, Metrics]:
-            outputs = self.outputs(state, critics, inputs, action)
-            loss = self.critic_loss(outputs, target)
-            return loss, {"critic_loss": loss, "value": units.to_task(outputs.mean())}
+        batch = self.normalized(state, batch)
+        (loss, metrics), critic_gradients = jax.value_and_grad(self.critic_loss, has_aux=True)(
+            state.critics.params, state, batch, key
+        )
 
         def actor_loss(actor: PyTree) -> jax.Array:
-            loss = self.actor_loss(actor, state, inputs, jax.random.fold_in(key, 1))
+            loss = self.actor_loss(actor, state, batch, jax.random.fold_in(key, 1))
             if batch.demonstrated is None:
                 return loss
-            own = self.mode(actor, state.codec.visible(inputs), action.shape[-1])
-            theirs, ours = (
-                self.values(state, state.critics.params, inputs, each) for each in (action, own)
-            )
-            advantage = jnp.mean(theirs - ours, axis=0)
-            cloning = losses.cloning_loss(own, action, advantage, batch.demonstrated)
-            return loss + self.cloning * cloning
-
-        critic_gradients, metrics = jax.grad(critic_loss, has_aux=True)(state.critics.params)
+            return loss + self.cloning * self._cloning_loss(actor, state, batch)
 
         # Both gradients are taken at the same parameters, so they can share one collective.
         def with_actor() -> tuple[TrainState, PyTree]:
             both = average_gradients((jax.grad(actor_loss)(state.actor.params), critic_gradients))
-            return state.actor.apply_gradients(both[0], self.lr, self.tau), both[1]
+            return self.improved(state, "actor", state.actor, both[0], self.tau), both[1]
 
         actor, averaged = jax.lax.cond(
             in_any_seed(state.actor_wait == 0),
             with_actor,
             lambda: (state.actor, average_gradients(critic_gradients)),
         )
-        critics = state.critics.apply_gradients(averaged, self.lr, self.tau)
+        critics = self.improved(state, "critic", state.critics, averaged, self.tau)
         wait = (state.actor_wait - 1) % self.actor_every
-        return state._replace(actor=actor, critics=critics, actor_wait=wait), metrics
+        state = state._replace(actor=actor, critics=critics, actor_wait=wait)
+        return state, {"critic_loss": loss, **metrics}
 
-    def network(self, outputs: int) -> MLP:
-        return MLP(self.hidden, outputs, self.layer_norm)
+    def normalized(self, state: State, batch: Sample) -> Sample:
+        obs, next_obs = map(state.codec.inputs, (batch.obs, batch.next_obs))
+        action = state.codec.actions.from_env(batch.action)
+        return self.units(state).batch(batch)._replace(obs=obs, action=action, next_obs=next_obs)
 
-    def outputs(
-        self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
+    def critic_outputs(
+        self,
+        critics: PyTree,
+        state: State,
+        inputs: jax.Array,
+        action: jax.Array,
+        key: jax.Array | None = None,
     ) -> jax.Array:
-        """As `[critic, batch, output]`."""
-        stored = cast(Bounds, state.codec.actions).as_stored(action)
-        critic, joined = self.network(self.critic_outputs), jnp.concatenate([inputs, stored], -1)
-        return jnp.stack([critic.run(params, joined) for params in critics])
+        """As `[critic, batch, output]`. A `key` puts the networks in training mode."""
+        network = self.critic_network(self.critic_size)
+        joined = jnp.concatenate([inputs, state.codec.actions.as_stored(action)], axis=-1)
+        keys = [None] * len(critics) if key is None else jax.random.split(key, len(critics))
+        pairs = zip(critics, keys, strict=True)
+        return jnp.stack([apply_network(network, params, joined, key) for params, key in pairs])
 
-    def values(
-        self, state: State, critics: PyTree, inputs: jax.Array, action: jax.Array
+    def q_values(
+        self,
+        critics: PyTree,
+        state: State,
+        inputs: jax.Array,
+        action: jax.Array,
+        key: jax.Array | None = None,
     ) -> jax.Array:
         """As `[critic, batch]`."""
-        return self.outputs(state, critics, inputs, action).mean(axis=-1)
+        return self.critic_outputs(critics, state, inputs, action, key).mean(axis=-1)
+
+    def value(self, state: State, obs: PyTree, action: jax.Array | None) -> jax.Array:
+        codec, inputs = state.codec, state.codec.inputs(obs)
+        own = self.mode(state.actor.target, codec, inputs)
+        judged = own if action is None else codec.actions.from_env(action)
+        values = self.q_values(state.critics.params, state, inputs, judged)
+        return self.units(state).to_task(values.mean(axis=0))
 
     def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(codec=state.codec.transferable(), rewards=None, actor_wait=None)
+        return super().transferable(state)._replace(actor_wait=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
-        # The slow average acts more steadily than the actor that it follows.
+        # The Polyak average acts more steadily than the actor that it follows.
         return state.codec.policy_params(state.actor.target)
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
-        public, _, actions = SpaceCodec.of_policy(params)
-        return actions.to_env(self.mode(params["actor"], public(obs), actions.size))
+        codec = SpaceCodec.of_policy(params)
+        return codec.actions.to_env(self.mode(params["actor"], codec, codec.public(obs)))
+
+    def _cloning_loss(self, actor: PyTree, state: State, batch: Sample) -> jax.Array:
+        assert batch.demonstrated is not None
+        own = self.mode(actor, state.codec, batch.obs)
+        theirs, ours = (
+            self.q_values(state.critics.params, state, batch.obs, action).mean(axis=0)
+            for action in (batch.action, own)
+        )
+        return losses.cloning_loss(own, batch.action, theirs - ours, batch.demonstrated)

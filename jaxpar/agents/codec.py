@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpar.agents.actions import Bounds, Choices, actions_of
+from jaxpar.agents.actions import KINDS, Actions, actions_of
 from jaxpar.agents.base import Agent
 from jaxpar.agents.normalizer import Normalizer
 from jaxpar.agents.preprocessor import ObsPreprocessor
-from jaxpar.core.env import Env
+from jaxpar.core.env import BaseEnv
 from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.types import PyTree, Transition, by_path
 
@@ -19,10 +19,11 @@ class SpaceCodec(NamedTuple):
     """For what the policy sees."""
     private: ObsPreprocessor | None
     """For what only a critic sees."""
-    actions: Bounds | Choices
+    actions: Any
+    """`Bounds`, `Choices` or `MultiChoices`."""
 
     @classmethod
-    def create(cls, agent: Agent, env: Env, *kinds: type) -> "SpaceCodec":
+    def create(cls, agent: Agent, env: BaseEnv, *kinds: type[Actions]) -> "SpaceCodec":
         """`kinds` are the kinds of action that the agent can take."""
         space = env.observation_space
         paths = list(by_path(space.sample()))
@@ -34,7 +35,7 @@ class SpaceCodec(NamedTuple):
             raise JaxparError("critic_only leaves the policy nothing to see")
         unseen = [path for path in paths if path not in seen]
         return cls(
-            ObsPreprocessor.create(space, seen, agent.min_std),
+            ObsPreprocessor.create(space, seen, agent.min_std, getattr(env, "goal_features", None)),
             ObsPreprocessor.create(space, unseen, agent.min_std) if unseen else None,
             actions_of(env.action_space, type(agent).__name__, kinds),
         )
@@ -45,8 +46,8 @@ class SpaceCodec(NamedTuple):
 
     def inputs(self, obs: PyTree) -> jax.Array:
         """A critic's inputs for a batch of observations."""
-        encoders = filter(None, (self.public, self.private))
-        return jnp.concatenate([encoder.batch(obs) for encoder in encoders], axis=-1)
+        halves = filter(None, (self.public, self.private))
+        return jnp.concatenate([half.batch(obs) for half in halves], axis=-1)
 
     def visible(self, inputs: jax.Array) -> jax.Array:
         """The policy's part of a critic's inputs."""
@@ -56,20 +57,18 @@ class SpaceCodec(NamedTuple):
         private = self.private.observe(rollout) if self.private else None
         return self._replace(public=self.public.observe(rollout), private=private)
 
-    def transferable(self) -> PyTree:
-        """All but the actions, which are the new task's own."""
-        return {"public": self.public, "private": self.private}
-
     def policy_params(self, actor: PyTree) -> dict[str, Any]:
+        features = self.public.goal_features
         return {
             "actor": actor,
             "parts": self.public.parts,
             "normalizer": self.public.normalizer._asdict(),
             "actions": self.actions._asdict(),
-        }
+        } | ({"goal_features": features} if features else {})
 
     @classmethod
     def of_policy(cls, params: dict[str, Any]) -> "SpaceCodec":
-        kind = Choices if "values" in params["actions"] else Bounds
-        public = ObsPreprocessor(params["parts"], Normalizer(**params["normalizer"]))
+        kind = next(kind for kind in KINDS if params["actions"].keys() == set(kind._fields))
+        normalizer = Normalizer(**params["normalizer"])
+        public = ObsPreprocessor(params["parts"], normalizer, params.get("goal_features"))
         return cls(public, None, kind(**params["actions"]))

@@ -29,6 +29,9 @@ class Gaussian(NamedTuple):
         log_slope = 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))  # finite where tanh rounds to 1
         return jnp.tanh(x), self._log_density(noise) - log_slope.sum(axis=-1)
 
+    def sample_squashed(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return self.squashed(jax.random.normal(key, self.mean.shape))
+
     def _log_density(self, noise: jax.Array) -> jax.Array:
         return -jnp.sum(noise**2 / 2 + self.log_std + math.log(2 * math.pi) / 2, axis=-1)
 
@@ -45,3 +48,13 @@ class Categorical(NamedTuple):
     def entropy(self) -> jax.Array:
         log_probs = jax.nn.log_softmax(self.logits)
         return -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
+
+
+class MultiCategorical(Categorical):
+    """Independent choices, from `[..., choice, option]` logits."""
+
+    def log_prob(self, x: jax.Array) -> jax.Array:
+        return super().log_prob(x).sum(axis=-1)
+
+    def entropy(self) -> jax.Array:
+        return super().entropy().sum(axis=-1)

@@ -5,17 +5,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpar.agents import losses, settings
+from jaxpar.agents import losses
 from jaxpar.agents.actions import Choices
-from jaxpar.agents.base import Agent, hyperparameters
 from jaxpar.agents.codec import SpaceCodec
-from jaxpar.agents.networks import MLP, TrainState
+from jaxpar.agents.networks import TrainState, apply_network, init_network
 from jaxpar.agents.rewards import RewardStats
 from jaxpar.agents.schedule import Schedule
+from jaxpar.agents.value_agent import ValueAgent
 from jaxpar.core.collectives import average_gradients
-from jaxpar.core.env import Env
+from jaxpar.core.env import BaseEnv
 from jaxpar.core.settings import setting
-from jaxpar.core.types import Metrics, PyTree, Sample, Transition
+from jaxpar.core.types import Metrics, PyTree, Sample
 
 
 class State(NamedTuple):
@@ -25,78 +25,78 @@ class State(NamedTuple):
     schedule: Schedule
 
 
-@hyperparameters
-class DQN(Agent):
+class DQN(ValueAgent):
     """Its critic is its policy, so it does not see what is marked for critics only."""
 
-    hidden: tuple[int, ...] = settings.hidden(128, 128)
-    layer_norm: bool = settings.layer_norm()
-    lr: float = settings.lr(1e-3)
-    gamma: float = settings.gamma(0.99)
-    tau: float = settings.tau(0.02)
+    hidden: tuple[int, ...] = (128, 128)
+    anneal_steps: int = 100_000
+    tau: float = setting(0.02, "Polyak step of the target networks", above=0, at_most=1)
     epsilon: float = setting(0.05, "share of random actions, down from 1", at_least=0, at_most=1)
-    anneal_steps: int = settings.anneal_steps(100_000)
-    min_std: float = settings.min_std()
-    normalize_rewards: bool = settings.normalize_rewards()
 
-    def init(self, key: jax.Array, env: Env) -> State:
+    def init(self, key: jax.Array, env: BaseEnv) -> State:
         codec = SpaceCodec.create(self, env, Choices)
-        return State(
-            TrainState.create(self._network(codec).create(key, codec.public.size), self.lr),
-            codec,
-            RewardStats.create(),
-            Schedule.create(),
-        )
+        size = codec.actions.size
+        params = init_network(self.critic_network(size), key, codec.public.size, size)
+        critic = TrainState.create(params, self.optimizer("critic"), with_target=True)
+        return State(critic, codec, RewardStats.create(), Schedule.create())
 
     def act(
         self, state: State, explorer: None, obs: PyTree, first: jax.Array, key: jax.Array
     ) -> tuple[jax.Array, None, None]:
         (coin_key, uniform_key), codec = jax.random.split(key), state.codec
-        epsilon = state.schedule.between(1.0, self.epsilon, self.anneal_steps)
+        done = state.schedule.share_of(self.anneal_steps)
         action = jnp.where(
-            jax.random.bernoulli(coin_key, epsilon),
+            jax.random.bernoulli(coin_key, 1 - done + done * self.epsilon),
             jax.random.randint(uniform_key, (), 0, codec.actions.size),
-            self._network(codec).run(state.critic.params, codec.public(obs)).argmax(),
+            self.q_values(state.critic.params, codec, codec.public(obs)).argmax(),
         )
         return codec.actions.to_env(action), None, None
 
-    def observe(self, state: State, rollout: Transition) -> tuple[State, Transition]:
-        state = state._replace(schedule=state.schedule.after(rollout))
-        return self.observe_hindsight(state, rollout), rollout
-
-    def observe_hindsight(self, state: State, steps: Transition) -> State:
-        codec, rewards = state.codec.observe(steps), state.rewards.observe(steps)
-        return state._replace(codec=codec, rewards=rewards)
-
     def update(self, state: State, batch: Sample, key: jax.Array) -> tuple[State, Metrics]:
-        codec, critic, values = state.codec, state.critic, self._network(state.codec).run
-        inputs, next_inputs = map(codec.public.batch, (batch.obs, batch.next_obs))
-        next_value = losses.double_q_value(
-            values(critic.params, next_inputs), values(critic.target, next_inputs)
+        obs, next_obs = map(state.codec.public.batch, (batch.obs, batch.next_obs))
+        action = state.codec.actions.from_env(batch.action)
+        batch = self.units(state).batch(batch)._replace(obs=obs, action=action, next_obs=next_obs)
+        (loss, metrics), gradients = jax.value_and_grad(self.critic_loss, has_aux=True)(
+            state.critic.params, state, batch, key
         )
-        units = state.rewards.units(self.gamma, self.normalize_rewards)
-        target = units.clip(losses.td_target(units.batch(batch), next_value, self.gamma))
-        taken = jax.nn.one_hot(codec.actions.from_env(batch.action), codec.actions.size)
+        gradients = average_gradients(gradients)
+        critic = self.improved(state, "critic", state.critic, gradients, self.tau)
+        return state._replace(critic=critic), {"critic_loss": loss, **metrics}
 
-        def critic_loss(params: PyTree) -> tuple[jax.Array, Metrics]:
-            value = jnp.sum(taken * values(params, inputs), axis=-1)
-            loss = losses.critic_loss(value[None], target)
-            return loss, {"critic_loss": loss, "value": units.to_task(value.mean())}
+    def target(self, state: State, batch: Sample, key: jax.Array) -> jax.Array:
+        online, slow = (
+            self.q_values(params, state.codec, batch.next_obs)
+            for params in (state.critic.params, state.critic.target)
+        )
+        target = losses.td_target(batch, losses.double_q_value(online, slow), self.gamma)
+        return self.units(state).clip(target)
 
-        gradients, metrics = jax.grad(critic_loss, has_aux=True)(critic.params)
-        critic = critic.apply_gradients(average_gradients(gradients), self.lr, self.tau)
-        return state._replace(critic=critic), metrics
+    def critic_loss(
+        self, critic: PyTree, state: State, batch: Sample, key: jax.Array
+    ) -> tuple[jax.Array, Metrics]:
+        value = _taken(self.q_values(critic, state.codec, batch.obs, key), batch.action)
+        loss = losses.critic_loss(value[None], self.target(state, batch, key))
+        return loss, {"value": self.units(state).to_task(value.mean())}
 
-    def transferable(self, state: PyTree) -> PyTree:
-        return state._replace(codec=state.codec.transferable(), rewards=None, schedule=None)
+    def q_values(
+        self, critic: PyTree, codec: SpaceCodec, inputs: jax.Array, key: jax.Array | None = None
+    ) -> jax.Array:
+        """As `[batch, action]`. A `key` puts the network in training mode."""
+        return apply_network(self.critic_network(codec.actions.size), critic, inputs, key)
+
+    def value(self, state: State, obs: PyTree, action: jax.Array | None) -> jax.Array:
+        codec = state.codec
+        values = self.q_values(state.critic.params, codec, codec.public.batch(obs))
+        taken = values.argmax(axis=-1) if action is None else codec.actions.from_env(action)
+        return self.units(state).to_task(_taken(values, taken))
 
     def policy_params(self, state: State) -> dict[str, Any]:
         return state.codec.policy_params(state.critic.target)
 
     def policy(self, params: dict[str, Any], obs: PyTree) -> jax.Array:
         codec = SpaceCodec.of_policy(params)
-        values = self._network(codec).run(params["actor"], codec.public(obs))
-        return codec.actions.decide(values)
+        return codec.actions.decide(self.q_values(params["actor"], codec, codec.public(obs)))
 
-    def _network(self, codec: SpaceCodec) -> MLP:
-        return MLP(self.hidden, codec.actions.size, self.layer_norm)
+
+def _taken(values: jax.Array, action: jax.Array) -> jax.Array:
+    return jnp.sum(jax.nn.one_hot(action, values.shape[-1]) * values, axis=-1)

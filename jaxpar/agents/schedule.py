@@ -1,10 +1,9 @@
-"""A straight-line schedule over env steps."""
+"""The env steps that an agent has seen, for its schedules."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from jaxpar.core import counter
 from jaxpar.core.collectives import sum_over_devices
@@ -21,6 +20,6 @@ class Schedule(NamedTuple):
     def after(self, rollout: Transition) -> "Schedule":
         return Schedule(counter.add(self.steps, sum_over_devices(jnp.sum(~rollout.diverged))))
 
-    def between(self, first: ArrayLike, last: ArrayLike, length: int) -> jax.Array:
-        done = jnp.minimum(counter.value(self.steps) / float(length), 1)
-        return (1 - done) * first + done * last
+    def share_of(self, length: int) -> jax.Array:
+        """From 0 at the start to 1 after `length` steps."""
+        return jnp.minimum(counter.value(self.steps) / float(length), 1)

@@ -5,14 +5,12 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxpar.agents.base import hyperparameters
 from jaxpar.agents.ddpg import DDPG
 from jaxpar.core.settings import setting
 
 
-@hyperparameters
 class TD3(DDPG):
-    target_noise: float = setting(0.2, "noise on the target policy's action", at_least=0)
+    target_noise: float = setting(0.2, "target policy smoothing noise", at_least=0)
     target_noise_clip: float = setting(0.5, "bound on that noise", at_least=0)
 
     num_critics: ClassVar[int] = 2

@@ -1,22 +1,23 @@
 """All the checks of one task."""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 
 from jaxpar.checks import parity
 from jaxpar.checks.trial import Trial, mistakes, run_trial
-from jaxpar.core.env import Env
+from jaxpar.core.env import BaseEnv
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.hosted import HostedEnv
 from jaxpar.core.precision import in_float32
 from jaxpar.engine import machine
 from jaxpar.engine.contract import blaming, check_contract
 from jaxpar.envs.making import Task, make
 from jaxpar.physics.mjx import advice, coverage
 
-ENVS, HOSTED_ENVS = 64, 8
+ENVS = 64
 
 
 @dataclass
@@ -32,20 +33,20 @@ class Report:
 
 
 @in_float32
-def check(task: Task, *, mjx: bool = True) -> Report:
+def check(task: Task, *, task_options: Mapping[str, Any] | None = None, mjx: bool = True) -> Report:
     """Trace a task and play it. Without `mjx` its model is still read, but MJX is not compiled."""
     machine.cache_compilations()
-    report = Report()
+    report, built = Report(), isinstance(task, BaseEnv)
     try:
         with blaming("the task cannot be built"):
-            env = task if isinstance(task, Env) else make(task, "native")
+            env = make(task, "auto" if built else "native", task_options=task_options)
         if env.physics:
             report.errors += coverage.refusals(env.physics.model, env.physics.fields)
             report.warnings += advice.slowdowns(env.physics.model)
         check_contract(env)
         first = _play(env, report)
-        if mjx and env.physics and not report.errors and not isinstance(task, Env):
-            twin = make(task, "mjx")
+        if mjx and env.physics and not report.errors and not built:
+            twin = make(task, "mjx", task_options=task_options)
             report.facts.append(parity.drift(first, _play(twin, report)))
             report.errors += parity.disagreements(env, twin, first)
     except JaxparError as error:
@@ -53,8 +54,8 @@ def check(task: Task, *, mjx: bool = True) -> Report:
     return report
 
 
-def _play(env: Env, report: Report) -> Trial:
-    count = HOSTED_ENVS if isinstance(env, HostedEnv) else ENVS
+def _play(env: BaseEnv, report: Report) -> Trial:
+    count = min(ENVS, env.make_batch().max_evaluated)
     with contextlib.closing(env), blaming("the task failed as it ran"):
         trial = run_trial(env, count)
     on = f"{env.physics.name}: " if env.physics else ""

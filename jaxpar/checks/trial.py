@@ -8,10 +8,9 @@ import jax
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
-from jaxpar.core.env import Env, GoalEnv
-from jaxpar.core.hosted import HostedEnv
+from jaxpar.core.batch import EnvState
+from jaxpar.core.env import BaseEnv, BaseGoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, Outcome, PyTree, by_path
-from jaxpar.envs.hosted_batch import batch_of
 
 MAX_STEPS = 100
 
@@ -28,48 +27,46 @@ class Trial(NamedTuple):
     actions: np.ndarray
 
 
-def run_trial(env: Env, count: int) -> Trial:
+def run_trial(env: BaseEnv, count: int) -> Trial:
     """The same starts and actions for any back end."""
     space = batch_space(env.action_space, count)
     space.seed(0)
     actions = np.stack([space.sample() for _ in range(min(env.horizon, MAX_STEPS))])
-    batch = batch_of(env)
-    worlds = jax.jit(batch.reset)(jax.random.split(jax.random.PRNGKey(0), count))
+    batch, keys = env.make_batch(), jax.random.split(jax.random.PRNGKey(0), count)
 
-    def step(worlds: PyTree, action: jax.Array) -> tuple[PyTree, tuple[Outcome, PyTree]]:
-        if isinstance(env, HostedEnv):
-            worlds, seen, _ = batch.step(worlds, action)
-            outcome = Outcome(seen.next_obs, seen.reward, seen.terminated, seen.diverged, seen.info)
-            return worlds, (outcome, None)
-        state, outcome = jax.vmap(env.step)(worlds.state, action)
-        return worlds._replace(state=state), (outcome, worlds.state)
+    def play(envs: EnvState, actions: jax.Array) -> PyTree:
+        def act(now: jax.Array, envs: EnvState) -> tuple[jax.Array, jax.Array, PyTree]:
+            return now + 1, actions[now], envs.state if env.physics else None
 
-    play = jax.jit(lambda *x: jax.lax.scan(step, *x)[1]).lower(worlds, actions).compile()
+        steps, _, outcomes = batch.rollout(act, 0, envs, len(actions))[2]
+        return outcomes, steps.extras, steps.done
+
+    envs = jax.jit(batch.reset)(keys)
+    compiled = jax.jit(play).lower(envs, actions).compile()
     started = time.perf_counter()
-    outcomes, states = jax.device_get(play(worlds, actions))
+    outcomes, states, ended = jax.device_get(compiled(envs, actions))
     speed = count * len(actions) / (time.perf_counter() - started)
-    ended = outcomes.terminated | outcomes.diverged
     alive = np.cumsum(ended, axis=0) == ended
-    return Trial(jax.device_get(worlds.obs), outcomes, alive, speed, states, actions)
+    return Trial(jax.device_get(envs.obs), outcomes, alive, speed, states, actions)
 
 
-def mistakes(env: Env, trial: Trial) -> Iterator[str]:
+def mistakes(env: BaseEnv, trial: Trial) -> Iterator[str]:
     yield from _sameness(env, trial.first_obs)
     if broken := list(_failures(trial)):
         yield from broken
         return
     outcomes = jax.tree.map(lambda x: x[trial.alive], trial.outcomes)
-    if isinstance(env, GoalEnv):
+    if isinstance(env, BaseGoalEnv):
         yield from _disagreements(env, outcomes)
 
 
-def _sameness(env: Env, obs: PyTree) -> Iterator[str]:
+def _sameness(env: BaseEnv, obs: PyTree) -> Iterator[str]:
     remedy = (
         "Draw it with jax.random from reset's key: NumPy's randomness is fixed when JAX traces."
     )
     if all((part == part[0]).all() for part in jax.tree.leaves(obs)):
         yield f"every reset gives the same start. {remedy}"
-    elif isinstance(env, GoalEnv) and (obs[DESIRED] == obs[DESIRED][0]).all():
+    elif isinstance(env, BaseGoalEnv) and (obs[DESIRED] == obs[DESIRED][0]).all():
         yield f"every reset gives the same goal. {remedy}"
 
 
@@ -95,7 +92,7 @@ def _failures(trial: Trial) -> Iterator[str]:
             yield f"step {bad.any(axis=1).argmax() + 1} gives NaN or infinity in {name}. {remedy}"
 
 
-def _disagreements(env: GoalEnv, outcomes: Outcome) -> Iterator[str]:
+def _disagreements(env: BaseGoalEnv, outcomes: Outcome) -> Iterator[str]:
     judged = jax.jit(jax.vmap(env.judge))(
         outcomes.obs[ACHIEVED], outcomes.obs[DESIRED], outcomes.info
     )

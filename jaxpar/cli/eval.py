@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from jaxpar.cli.flags import add_physics, add_task
+from jaxpar.cli.flags import add_agent, add_physics, add_task, parse_with_task_options
 from jaxpar.cli.tables import seed_table
 from jaxpar.outputs.scoring import evaluate
 from jaxpar.storage.folder import POLICIES, Run
@@ -18,14 +18,16 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add("--json", action="store_true", help="print one JSON object")
     add_task(parser)
+    add_agent(parser)
     add_physics(parser)
-    options = vars(parser.parse_args(arguments))
+    options = parse_with_task_options(parser, arguments)
     as_json = options.pop("json")
     runs = Run.open(options.pop("run")).members
     scores = {name: evaluate(member, **options) for name, member in runs.items()}
     if as_json:
         print(json.dumps(scores.get(".", scores)))
     elif "." in scores:
-        print("\n".join(f"{name:9} {round(value, 3)}" for name, value in scores["."].items()))
+        width = max(9, *map(len, scores["."]))
+        print("\n".join(f"{name:{width}} {round(value, 3)}" for name, value in scores["."].items()))
     else:
         print(seed_table(scores))

@@ -2,14 +2,17 @@
 
 import argparse
 import dataclasses
+import re
 import tomllib
 import typing
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from jaxpar.config.toml_files import OPTIONS, nested, with_underscores
 from jaxpar.engine.hosts import Hosts
 from jaxpar.physics import PhysicsName
 
+_WORDS = {"none": None, "true": True, "false": False}
 HOST_FIELDS = [field.name for field in dataclasses.fields(Hosts)]
 
 
@@ -29,6 +32,42 @@ def add_settings(
 
 def add_task(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", help="where the run's task is, such as file.py:Class")
+
+
+def add_agent(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--agent", help="where the run's agent is, such as file.py:Class")
+
+
+def add_open_ended(
+    parser: argparse.ArgumentParser, arguments: list[str], table: str, known: Collection[str] = ()
+) -> None:
+    """Flags for the keys of a `table` that only the user's task or agent can know."""
+    negatable = (re.match(r"--(no-)?([^=]+)", argument) for argument in arguments)
+    for negated, name in dict.fromkeys(found.groups() for found in negatable if found):
+        key = with_underscores(name)
+        if key.startswith(table) and key not in known:
+            flag, hidden = f"--{negated or ''}{name}", argparse.SUPPRESS
+            parse = _parse_option if table == OPTIONS else parse_value
+            kind: Any = {"nargs": "?", "const": True, "type": parse}
+            kind = {"action": "store_false"} if negated else kind
+            parser.add_argument(flag, dest=key, default=hidden, help=hidden, **kind)
+
+
+def add_task_options(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
+    parser.epilog = (
+        "--task-options.NAME X gives a keyword of the task's class or of gymnasium.make, or an "
+        "entry of a Playground env's config."
+    )
+    add_open_ended(parser, arguments, OPTIONS)
+
+
+def parse_with_task_options(
+    parser: argparse.ArgumentParser, arguments: list[str]
+) -> dict[str, Any]:
+    add_task_options(parser, arguments)
+    given = vars(parser.parse_args(arguments))
+    options = {k.removeprefix(OPTIONS): given.pop(k) for k in list(given) if k.startswith(OPTIONS)}
+    return given | {"task_options": nested(options)}
 
 
 def add_physics(parser: argparse.ArgumentParser) -> None:
@@ -59,10 +98,29 @@ def parse_count(text: str) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def parse_sweep(key: str, text: str) -> list[Any]:
+    """Values between commas, each of which may be a list in brackets: 1,2 or [64,64],[256]."""
+    parse, items, depth = _parse_option if key.startswith(OPTIONS) else parse_value, [""], 0
+    for character in text:
+        depth += (character in "[({") - (character in "])}")
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    values = [parse(item.strip()) for item in items if item.strip()]
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _parse_option(text: str) -> Any:
+    """A run cannot store None as an option, and to a task `none` is often a word."""
+    value = parse_value(text)
+    return value if isinstance(value, bool | int | float | list | dict | str) else text
+
+
 def parse_value(text: str) -> Any:
     """A number, a list such as 256,256 or [256, 256], none, another TOML value, or else text."""
-    if text.lower() == "none":
-        return None
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
     for number in (int, float):
         try:
             return number(text)

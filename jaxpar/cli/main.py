@@ -18,8 +18,9 @@ COMMANDS = {
     "collect": "save episodes of a policy, or a run's replay, as a dataset",
     "render": "make a video of a run's policy",
     "plot": "draw the learning curves of some runs",
+    "compare": "tabulate the results of some runs, and the settings that differ",
     "export": "write a run's policy as ONNX, or as arrays for NumPy",
-    "new": "write a working task of your own to start from",
+    "new": "write a working task or agent of your own to start from",
     "check": "find a task's mistakes before training does",
     "list": "show the presets, tasks and agents",
 }

@@ -6,10 +6,12 @@ import jax
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from jaxpar.config.sweeps import across_seeds
+from jaxpar.outputs.comparing import across_seeds
 from jaxpar.storage.folder import Run
-from jaxpar.training.trainer import Plan
+from jaxpar.training.plan import Plan
 from jaxpar.training.watcher import Watcher
+
+_SHOWN = 6  # of a task's own metrics
 
 
 class _Console(Console):
@@ -52,7 +54,7 @@ class Display(Watcher):
     def planned(self, plan: Plan, run: Run, env_steps: int) -> None:
         self._console.quiet = jax.process_index() > 0
         self._total = plan.iterations * plan.iteration_steps
-        self._bar.update(self._task, completed=env_steps)
+        self._bar.update(self._task, description="compiling", completed=env_steps)
         folder = str(run.path) + f", from step {env_steps:,}" * (env_steps > 0)
         for name, text in {**plan.summary(), "folder": folder}.items():
             self._console.print(f"{name:10} {text}")
@@ -68,10 +70,14 @@ class Display(Watcher):
         line = next(iter(lines.values()))
         parts = [f"{line['env_steps']:>11,} steps", f"{line['wall_s']:5.0f} s"]
         # A sweep's settings are pooled here, and told apart in the final table.
-        scores = across_seeds({str(n): each for n, each in enumerate(lines.values())})[""]
+        scores = across_seeds(lines.values())
         for name, spec in (("success", ".2f"), ("return", ".1f")):
-            if score := scores.get(f"eval/{name}"):
+            if score := scores.pop(f"eval/{name}", None):
                 parts.append(f"{name} {score if len(lines) > 1 else score.median:{spec}}")
+        parts.append(f"length {scores.pop('eval/length').median:.0f}")
+        own = [name for name in scores if name.startswith(("eval/", "train/curriculum"))]
+        own = [name for name in own if name != "eval/diverged" or scores[name].high]
+        parts += [f"{name.partition('/')[2]} {scores[name].median:.3g}" for name in own[:_SHOWN]]
         if speed := line.get("steps_per_s"):
             minutes, seconds = divmod(round((self._total - line["env_steps"]) / speed), 60)
             left = f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -2,7 +2,7 @@
 
 import argparse
 
-from jaxpar.cli.flags import add_physics, add_task
+from jaxpar.cli.flags import add_agent, add_physics, add_task, parse_with_task_options
 from jaxpar.outputs.video import render
 from jaxpar.storage.folder import POLICIES
 
@@ -18,5 +18,6 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     add("--policy", choices=POLICIES, default="best", help="default: best")
     add("--seed", type=int, default=0, metavar="N", help="chooses the episodes")
     add_task(parser)
+    add_agent(parser)
     add_physics(parser)
-    print(render(**vars(parser.parse_args(arguments))))
+    print(render(**parse_with_task_options(parser, arguments)))

@@ -14,11 +14,10 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
     parser.usage = "jaxpar resume RUN [--total-steps N] [--devices N] [options]"
     parser.add_argument("run", metavar="RUN", help="a run folder")
     flags.add_task(parser)
-    parser.add_argument(
-        "--accept-changed-task",
-        action="store_true",
-        help="go on although the task's code or model has changed",
-    )
+    flags.add_agent(parser)
+    for kind in ("task", "agent"):
+        changed = f"go on although the {kind} has changed"
+        parser.add_argument(f"--accept-changed-{kind}", action="store_true", help=changed)
     group = parser.add_argument_group(
         "settings (each stays as the run has it unless given)", argument_default=argparse.SUPPRESS
     )

@@ -21,7 +21,11 @@ def run_and_report(function: Callable[..., Run], options: dict[str, Any]) -> Non
     if jax.process_index() == 0:
         print(finished.path)
         if "." not in (members := finished.members):
-            print(seed_table({name: member.metrics[-1] for name, member in members.items()}))
+            print(
+                seed_table(
+                    {name: member.metrics[-1] for name, member in members.items() if member.metrics}
+                )
+            )
 
 
 @contextlib.contextmanager

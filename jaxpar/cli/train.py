@@ -8,6 +8,7 @@ from jaxpar.agents import AGENTS
 from jaxpar.cli import flags
 from jaxpar.cli.session import run_and_report
 from jaxpar.config.schema import AGENT_NAME, SWEEP, setting_fields, unknown_setting
+from jaxpar.config.toml_files import with_underscores
 from jaxpar.core.errors import JaxparError
 from jaxpar.training.runs import train
 
@@ -28,10 +29,12 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         action="append",
         default=[],
         metavar="KEY=X,Y",
-        help="try each value, such as agent.lr=1e-3,3e-4; repeat it for a grid",
+        help="try each value of any setting, such as agent.lr=1e-3,3e-4; repeat it for a grid",
     )
     keys = _add_settings(parser)
     flags.add_hosts(parser)
+    flags.add_task_options(parser, arguments)
+    flags.add_open_ended(parser, arguments, "agent.", keys)
 
     args, strays = parser.parse_known_args(arguments)
     if names := [stray.partition("=")[0] for stray in strays if stray.startswith("--")]:
@@ -44,7 +47,7 @@ def run(parser: argparse.ArgumentParser, arguments: list[str]) -> None:
         key, equals, values = sweep.partition("=")
         if not equals:
             raise JaxparError(f"--sweep takes KEY=X,Y such as agent.lr=1e-3,3e-4, not '{sweep}'")
-        options[SWEEP + key] = flags.parse_value(values)
+        options[SWEEP + key] = flags.parse_sweep(with_underscores(key), values)
     run_and_report(train, options)
 
 
@@ -53,7 +56,9 @@ def _add_settings(parser: argparse.ArgumentParser) -> list[str]:
         "settings (a preset may change the defaults in brackets)",
         argument_default=argparse.SUPPRESS,
     )
-    group.add_argument(f"--{AGENT_NAME}", metavar="X", help=f"{' or '.join(AGENTS)} [ddpg]")
+    group.add_argument(
+        f"--{AGENT_NAME}", metavar="X", help=f"{', '.join(AGENTS)} or file.py:Class [ddpg]"
+    )
     by_agent = {name: setting_fields(entry.load()) for name, entry in AGENTS.items()}
     fields = {key: field for own in by_agent.values() for key, field in own.items()}
     notes = {key: _defaults(key, by_agent) for key in fields}

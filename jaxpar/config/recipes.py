@@ -6,10 +6,9 @@ from typing import Any
 
 from gymnasium import spaces
 
-from jaxpar.agents import AGENTS
-from jaxpar.config.schema import SWEEP, Config, setting_fields
-from jaxpar.core.env import Env, GoalEnv
-from jaxpar.core.hosted import HostedEnv
+from jaxpar.agents import AGENTS, DQN
+from jaxpar.config.schema import SWEEP, Config, is_of_agent, setting_fields
+from jaxpar.core.env import BaseEnv, BaseGoalEnv, Env
 from jaxpar.replay import ReplaySettings
 
 CPU_ENVS, ACCELERATOR_ENVS = 16, 2048
@@ -17,29 +16,33 @@ EPISODES_EACH = 10  # An env plays at least so many, which limits the envs of a 
 EVALUATIONS = 10
 
 
-def choose_agent(env: Env, given: Collection[str]) -> str:
+def choose_agent(env: BaseEnv, given: Collection[str]) -> str:
     """The usual agent for such a task, or else the next that has all the `given` settings."""
     if isinstance(env.action_space, spaces.Discrete):
         names = ["dqn", "ppo", "ars"]
-    elif isinstance(env, GoalEnv):
-        names = ["ddpg", "td3", "sac", "tqc"]
+    elif isinstance(env.action_space, spaces.MultiDiscrete):
+        names = ["ppo", "ars"]
+    elif isinstance(env, BaseGoalEnv):
+        names = ["ddpg", "td3", "sac", "tqc", "ppo", "ars"]
     else:
-        names = ["sac", "ddpg", "td3", "tqc"]
-    wanted = {key.removeprefix(SWEEP) for key in given if "agent." in key}
+        names = ["sac", "ddpg", "td3", "tqc", "ppo", "ars"]
+    wanted = {key.removeprefix(SWEEP) for key in given if is_of_agent(key)}
     fitting = (name for name in names if wanted <= setting_fields(AGENTS[name].load()).keys())
     return next(fitting, names[0])
 
 
-def recipe(env: Env, config: Config, given: Collection[str], accelerated: bool) -> dict[str, Any]:
+def recipe(
+    env: BaseEnv, config: Config, given: Collection[str], accelerated: bool
+) -> dict[str, Any]:
     """Flat settings to go beneath the `given` ones, whose values `config` has."""
 
     def given_or(key: str, default: int) -> int:
         return getattr(config, key) if key in given else default
 
-    agent, horizon = config.agent, int(env.horizon)
+    agent, horizon, on_host = config.agent, int(env.horizon), not isinstance(env, Env)
     # Gymnasium's envs are stepped one by one, whatever the hardware.
-    most_envs = ACCELERATOR_ENVS if accelerated and not isinstance(env, HostedEnv) else CPU_ENVS
-    most_envs *= 4 if agent.on_policy else 1
+    most_envs = ACCELERATOR_ENVS if accelerated and not on_host else CPU_ENVS
+    most_envs *= 4 if agent.learns_from.on_policy else 1
     enough_steps = max(config.total_steps, most_envs * EPISODES_EACH * horizon)
     total_steps = given_or("total_steps", enough_steps)
     affordable = _power_of_two(total_steps / (EPISODES_EACH * horizon))
@@ -49,39 +52,40 @@ def recipe(env: Env, config: Config, given: Collection[str], accelerated: bool) 
         "total_steps": total_steps,
         "num_envs": num_envs,
         "eval_every": max(1, total_steps // EVALUATIONS),
-        "eval_episodes": 10 if isinstance(env, HostedEnv) else min(100, max(10, 20_000 // horizon)),
+        "eval_episodes": 10 if on_host else min(100, max(10, 20_000 // horizon)),
         "agent.gamma": round(min(0.99, max(0.8, 1 - 2 / horizon)), 3),
+        "agent.anneal_steps": max(1, total_steps // 5) if isinstance(agent, DQN) else total_steps,
     }
-    if agent.episodic:
+    if agent.learns_from.episodic:
         settings["rollout_steps"] = horizon
-    elif agent.on_policy:
-        settings |= _on_policy(num_envs, total_steps)
+    elif agent.learns_from.on_policy:
+        settings |= _on_policy(num_envs)
     else:
         rollout_steps = given_or("rollout_steps", 10)
         settings |= _off_policy(env, num_envs, rollout_steps, total_steps)
     return {key: value for key, value in settings.items() if key in setting_fields(type(agent))}
 
 
-def _on_policy(num_envs: int, total_steps: int) -> dict[str, Any]:
+def _on_policy(num_envs: int) -> dict[str, Any]:
     return {
         "rollout_steps": 32,
         "batch_size": max(128, 4 * num_envs),
         "replay_ratio": 8,
         "agent.final_lr_share": 0.1,
-        "agent.anneal_steps": total_steps,
     }
 
 
-def _off_policy(env: Env, num_envs: int, rollout_steps: int, total_steps: int) -> dict[str, Any]:
+def _off_policy(
+    env: BaseEnv, num_envs: int, rollout_steps: int, total_steps: int
+) -> dict[str, Any]:
     horizon = int(env.horizon)
     settings = {
         "rollout_steps": rollout_steps,
         "batch_size": min(2048, max(256, 2 * _power_of_two(num_envs))),
         "replay_ratio": 32 if num_envs <= 4 * CPU_ENVS else 16,
         "replay.capacity": max(ReplaySettings.capacity, num_envs * 2 * max(horizon, rollout_steps)),
-        "agent.anneal_steps": max(1, total_steps // 5),
     }
-    if isinstance(env, GoalEnv):
+    if isinstance(env, BaseGoalEnv):
         return settings | {"agent.action_penalty": 0.3}
     return settings | {
         "warmup_steps": min(5000, total_steps // 20),

@@ -7,29 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
-
-from jaxpar.agents import AGENTS
-from jaxpar.agents.actor_critic import ActorCritic
 from jaxpar.agents.base import Agent
 from jaxpar.agents.ddpg import DDPG
+from jaxpar.agents.naming import agent_class, agent_name
+from jaxpar.config.toml_files import OPTIONS, as_stored, flat_keys, nested, to_toml
 from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.core.registry import look_up
-from jaxpar.core.settings import checked, checked_group, setting
+from jaxpar.core.settings import checked, setting
 from jaxpar.envs.making import name_of
 from jaxpar.physics import PhysicsName, Randomize
 from jaxpar.replay import ReplaySettings
 
 AGENT_NAME, SWEEP = "agent.name", "sweep."
 MAX_AGENTS = 4096
-# These describe the task, and mean the same to every agent. The others suit one kind of agent.
-_OF_THE_TASK = ("agent.gamma", "agent.min_std", "agent.normalize_rewards")
-_PACING = ("rollout_steps", "batch_size", "replay_ratio", "warmup_steps")
 PATHS = ("init_from", "prefill", "demonstrations")
 # The settings that `resume` may change. The others define the run.
 ADJUSTABLE = (
-    *("total_steps", "stop_at_success", "max_diverged", "checkpoint_seconds", "checkpoints_kept"),
-    *("platform", "devices", "physics", "workers", "tensorboard"),
+    *("total_steps", "stop_at_success", "stop_at_return", "max_diverged", "checkpoint_seconds"),
+    *("checkpoints_kept", "platform", "devices", "physics", "workers", "tensorboard"),
 )
 
 
@@ -52,12 +46,16 @@ class Config:
     stop_at_success: float | None = setting(
         None, "stop once an evaluation scores this", above=0, at_most=1
     )
+    stop_at_return: float | None = setting(None, "stop once an evaluation's mean return is this")
 
     num_envs: int = setting(64, "envs stepped together", at_least=1)
     rollout_steps: int = setting(50, "steps of each env in an iteration", at_least=1)
     batch_size: int = setting(256, "transitions in an update", at_least=1)
     replay_ratio: float = setting(
-        16.0, "transitions learned from for each one collected", above=0, at_most=10**6
+        16.0,
+        "samples for each env step: UTD ratio x batch_size, or PPO's epochs",
+        above=0,
+        at_most=10**6,
     )
     warmup_steps: int = setting(
         0, "env steps collected before the first update", at_least=0, below=2**31
@@ -79,16 +77,18 @@ class Config:
 
     overlap: bool = setting(False, "collect on half the devices while the other half learn")
 
+    task_options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Keywords of the task's class or of `gymnasium.make`, or a Playground env's config."""
     agent: Agent = field(default_factory=DDPG)
     replay: ReplaySettings = field(default_factory=ReplaySettings)
     randomize: Randomize = field(default_factory=Randomize)
-    sweep: Mapping[str, tuple[float, ...]] = field(default_factory=dict, hash=False)
+    sweep: Mapping[str, tuple[Any, ...]] = field(default_factory=dict, hash=False)
     """Values to try, such as `{"agent.lr": (1e-3, 3e-4)}`. Each combination gets every seed."""
 
 
-def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
-    """Every setting of a config with that agent, by flat key."""
-    groups = {"": Config, "agent.": agent_class, "replay.": ReplaySettings, "randomize.": Randomize}
+def setting_fields(agent: type) -> dict[str, dataclasses.Field]:
+    """Every setting of a config with an agent of that class, by flat key."""
+    groups = {"": Config, "agent.": agent, "replay.": ReplaySettings, "randomize.": Randomize}
     return {
         prefix + field.name: field
         for prefix, group in groups.items()
@@ -97,47 +97,33 @@ def setting_fields(agent_class: type) -> dict[str, dataclasses.Field]:
     }
 
 
-def agent_settings(agent: Agent) -> dict[str, Any]:
-    names = [name for name, entry in AGENTS.items() if entry.load() is type(agent)]
-    if not names:
-        raise unknown("agent", type(agent).__name__, AGENTS)
-    return {"name": names[0], **vars(agent)}
-
-
-def build_agent(settings: Mapping[str, Any]) -> Agent:
-    own = {key: value for key, value in settings.items() if key != "name"}
-    return checked_group(look_up("agent", settings["name"], AGENTS).load(), "agent.", own)
-
-
 def flatten(config: Config) -> dict[str, Any]:
-    flat: dict[str, Any] = {AGENT_NAME: agent_settings(config.agent)["name"]}
+    flat: dict[str, Any] = {AGENT_NAME: agent_name(config.agent)}
     for key in setting_fields(type(config.agent)):
         group, _, name = key.rpartition(".")
         flat[key] = getattr(getattr(config, group) if group else config, name)
+    flat |= flat_keys(config.task_options, OPTIONS)
     return flat | {SWEEP + key: values for key, values in config.sweep.items()}
 
 
 def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Config:
-    """A config with every value checked. `sources` names the file that a key came from."""
+    """A config with every value checked. `sources` names the file that a key came from.
+
+    This runs the code of an agent of the user's own.
+    """
     key = AGENT_NAME
     try:
-        agent_class = look_up("agent", str(flat.get(key, "ddpg")), AGENTS).load()
-        fields = setting_fields(agent_class)
+        kind = agent_class(str(flat.get(key, "ddpg")))
+        fields = setting_fields(kind)
         groups: dict[str, dict[str, Any]] = defaultdict(dict)
-        sweep = {}
         for key in flat:
-            if key == AGENT_NAME:
-                continue
-            if key.startswith(SWEEP):
-                swept = key.removeprefix(SWEEP)
-                sweep[swept] = _sweep_values(swept, flat[key], fields)
-                continue
-            if key not in fields:
-                raise unknown_setting(key, [AGENT_NAME, *fields])
-            group, _, name = key.rpartition(".")
-            groups[group][name] = checked(key, flat[key], fields[key])
+            if (swept := key.removeprefix(SWEEP)) != key:
+                groups["sweep"][swept] = _sweep_values(swept, flat[key], fields)
+            elif key != AGENT_NAME:
+                group, _, name = key.partition(".") if "." in key else ("", "", key)
+                groups[group][name] = _value(key, flat[key], fields)
         key, seeds = "seeds", groups[""].get("seeds", 1)
-        if (agents := seeds * math.prod(map(len, sweep.values()))) > MAX_AGENTS:
+        if (agents := seeds * math.prod(map(len, groups["sweep"].values()))) > MAX_AGENTS:
             raise JaxparError(
                 f"seeds and sweep make {agents:,} agents; the limit is {MAX_AGENTS:,}"
             )
@@ -151,54 +137,57 @@ def build(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> 
         if sources and key in sources:
             raise JaxparError(f"{sources[key]}: {error}") from None
         raise
-    agent, replay = agent_class(**groups["agent"]), ReplaySettings(**groups["replay"])
-    randomize = Randomize(**groups["randomize"])
-    return Config(**groups[""], agent=agent, replay=replay, randomize=randomize, sweep=sweep)
-
-
-def for_agent(name: str, flat: Mapping[str, Any]) -> dict[str, Any]:
-    """`flat`, less the settings that the agent `name` lacks or would take in another sense."""
-    if not {name, own := str(flat.get(AGENT_NAME, "ddpg"))} <= AGENTS.keys():
-        return dict(flat)
-    old, new = AGENTS[own].load(), AGENTS[name].load()
-    dropped = setting_fields(old).keys() - setting_fields(new).keys()
-    if AGENT_NAME in flat and not are_related(own, name):
-        dropped |= {key for key in setting_fields(old) if key.startswith("agent.")}
-        dropped -= setting_fields(new).keys() & _OF_THE_TASK
-        dropped |= set(_PACING) if old.on_policy or new.on_policy else set()
-    return {key: value for key, value in flat.items() if key.removeprefix(SWEEP) not in dropped}
-
-
-def are_related(*names: str) -> bool:
-    """Whether the settings that these agents share mean the same to them."""
-    actor_critics = (
-        name in AGENTS and issubclass(AGENTS[name].load(), ActorCritic) for name in names
+    return Config(
+        **groups[""],
+        task_options=nested(groups["task_options"]),
+        agent=kind(**groups["agent"]),
+        replay=ReplaySettings(**groups["replay"]),
+        randomize=Randomize(**groups["randomize"]),
+        sweep=groups["sweep"],
     )
-    return len(set(names)) == 1 or all(actor_critics)
 
 
-def _sweep_values(key: str, values: Any, fields: dict[str, dataclasses.Field]) -> tuple[float, ...]:
-    traced = [name for name in fields if name.startswith("agent.") and fields[name].type is float]
-    if key in fields and key not in traced:
-        raise JaxparError(
-            f"{key} shapes the program, so it cannot be swept. These can: {', '.join(traced)}."
-        )
-    if key not in traced:
-        raise unknown_setting(key, traced)
-    values = tuple(checked(key, value, fields[key]) for value in np.array(values, object, ndmin=1))
-    if not values or len(set(values)) < len(values):
-        raise JaxparError(
-            f"the sweep of {key} needs a list of different values, not {list(values)}"
-        )
-    return values
+def is_of_agent(key: str) -> bool:
+    return key.removeprefix(SWEEP).startswith("agent.")
+
+
+def without_agent(flat: Mapping[str, Any], sources: Mapping[str, str] | None = None) -> Config:
+    """What can be checked without knowing the agent, or running its code."""
+    return build({key: value for key, value in flat.items() if not is_of_agent(key)}, sources)
+
+
+def _value(key: str, value: Any, fields: dict[str, dataclasses.Field]) -> Any:
+    if key.startswith(OPTIONS):
+        return as_stored(key, value)
+    if key == AGENT_NAME:
+        return agent_name(agent_class(agent_name(value)))
+    if key not in fields:
+        raise unknown_setting(key, [AGENT_NAME, *fields])
+    return checked(key, value, fields[key])
+
+
+def _sweep_values(key: str, values: Any, fields: dict[str, dataclasses.Field]) -> tuple:
+    if key == "seeds":
+        raise JaxparError("seeds cannot be swept: each combination gets every seed")
+    values = [_value(key, value, fields) for value in as_list(values)]
+    if not values or len(set(map(repr, values))) < len(values):
+        raise JaxparError(f"the sweep of {key} needs a list of different values, not {values}")
+    return tuple(values)
+
+
+def as_list(values: Any) -> list[Any]:
+    many = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
+    return list(values.tolist() if hasattr(values, "ndim") else values) if many else [values]
 
 
 def unknown_setting(key: str, known: list[str]) -> JaxparError:
     """Prefers the same name in another table, such as `agent.lr` for `lr`, to a likeness."""
-    name = key.rpartition(".")[2]
+    group, _, name = key.rpartition(".")
     elsewhere = [other for other in known if other.rpartition(".")[2] == name]
     if key == "agent":
         elsewhere = [AGENT_NAME]
+    if group == "task" or key == "task_options":
+        elsewhere = [OPTIONS + (name if group else "NAME")]
     if elsewhere:
         return JaxparError(f"unknown setting '{key}'. Did you mean '{elsewhere[0]}'?")
     return unknown("setting", key, known)
@@ -207,3 +196,10 @@ def unknown_setting(key: str, known: list[str]) -> JaxparError:
 def fixed_settings(config: Config) -> dict[str, str]:
     """The settings that define a run, as text."""
     return {key: str(value) for key, value in flatten(config).items() if key not in ADJUSTABLE}
+
+
+def to_text(config: Config) -> str:
+    """The config as a file. It leaves a None out where that is the default."""
+    fields, flat = setting_fields(type(config.agent)), flatten(config)
+    unset = {key for key, field in fields.items() if flat[key] is None and field.default is None}
+    return to_toml({key: value for key, value in flat.items() if key not in unset})

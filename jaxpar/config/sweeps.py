@@ -1,54 +1,72 @@
-"""Several seeds and sweep values as one training: its members, and statistics over them."""
+"""Several seeds and sweep values: which train side by side and which in turn, and their folders."""
 
 import dataclasses
 import itertools
-from collections import defaultdict
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
+from jaxpar.agents.hyperparameters import is_traced
+from jaxpar.config.schema import AGENT_NAME, Config, is_of_agent, setting_fields
+from jaxpar.core.user_code import GYMNASIUM, short_name
 
-from jaxpar.config.schema import Config
+Choices = dict[str, dict[str, Any]]
+"""Values by their settings' keys, for each of some folders."""
+_LONGEST_LABEL = 40
 
 
-class Quartiles(NamedTuple):
-    low: float
-    median: float
-    high: float
+def in_turn(config: Config) -> Choices:
+    """The combinations of those values that need programs of their own, if there are any."""
+    fields, on_host = setting_fields(type(config.agent)), config.task.startswith(GYMNASIUM)
 
-    def __format__(self, spec: str) -> str:
-        return f"{self.median:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+    def is_vmapped(key: str, values: Sequence[Any]) -> bool:
+        traced = is_of_agent(key) and key != AGENT_NAME and is_traced(fields[key])
+        return traced and None not in values and not on_host
+
+    if apart := {k: values for k, values in config.sweep.items() if not is_vmapped(k, values)}:
+        return _combinations(apart)
+    return side_by_side(config.seed, config.seeds, {}) if on_host and config.seeds > 1 else {}
+
+
+def side_by_side(seed: int, seeds: int, sweep: Mapping[str, Sequence[Any]]) -> Choices:
+    """The agents of one program. A lone one's folder is `.`."""
+    if seeds == 1 and not sweep:
+        return {".": {}}
+    return {
+        str(PurePosixPath(folder, f"seed-{each}")): chosen | {"seed": each, "seeds": 1}
+        for folder, chosen in _combinations(sweep).items()
+        for each in range(seed, seed + seeds)
+    }
 
 
 def members(config: Config) -> dict[str, Config]:
-    """The config of each agent that `config` trains, by its folder. A lone one's folder is `.`."""
-    if config.seeds == 1 and not config.sweep:
-        return {".": config}
+    """The config of each agent of one program, by its folder."""
     found = {}
-    for values in itertools.product(*config.sweep.values()):
-        chosen = dict(zip(config.sweep, values, strict=True))
-        agent: Any = config.agent
-        agent = dataclasses.replace(
-            agent, **{k.removeprefix("agent."): v for k, v in chosen.items()}
-        )
-        folder = PurePosixPath(",".join(f"{key}={value}" for key, value in chosen.items()))
-        for seed in range(config.seed, config.seed + config.seeds):
-            alone = dataclasses.replace(config, seed=seed, seeds=1, sweep={}, agent=agent)
-            found[str(folder / f"seed-{seed}")] = alone
+    for folder, chosen in side_by_side(config.seed, config.seeds, config.sweep).items():
+        own = {key.removeprefix("agent."): chosen[key] for key in config.sweep}
+        agent, seed = dataclasses.replace(config.agent, **own), chosen.get("seed", config.seed)
+        found[folder] = dataclasses.replace(config, seed=seed, seeds=1, sweep={}, agent=agent)
     return found
 
 
-def across_seeds(scores: Mapping[str, Mapping[str, float]]) -> dict[str, dict[str, Quartiles]]:
-    """From each member's scores to each sweep setting's quartiles over its seeds."""
-    values: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for member, scored in scores.items():
-        for name, value in scored.items():
-            values[PurePosixPath(member).parent.name][name].append(value)
+def _combinations(sweep: Mapping[str, Sequence[Any]]) -> Choices:
+    labelled = [zip(_labels(key, values), values, strict=True) for key, values in sweep.items()]
     return {
-        setting: {
-            name: Quartiles(*np.percentile(each, [25, 50, 75]).tolist())
-            for name, each in named.items()
-        }
-        for setting, named in values.items()
+        ",".join(label for label, _ in each): dict(zip(sweep, (x for _, x in each), strict=True))
+        for each in itertools.product(*labelled)
     }
+
+
+def _labels(key: str, values: Sequence[Any]) -> list[str]:
+    """Different names, which are safe in a path. Some file systems take no notice of case."""
+
+    def label(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return "x".join(map(label, value)) or "empty"
+        return short_name(value).rpartition("/")[2] if isinstance(value, str) else str(value)
+
+    names = [label(value)[:_LONGEST_LABEL] for value in values]
+    names = [re.sub(r"[^\w.+=-]", "-", f"{key}={name}") for name in names]
+    clash = len({name.lower() for name in names}) < len(names)
+    return [name + f"-{place}" * clash for place, name in enumerate(names, start=1)]

@@ -1,6 +1,8 @@
 """Finding and reading presets and config files. Nothing here imports JAX."""
 
-import functools
+import copy
+import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ import tomli_w
 
 from jaxpar.core.errors import JaxparError, unknown
 
+OPTIONS = "task_options."
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the presets inside the package, and a checkout beside it.
 _PRESETS = next(
@@ -74,20 +77,58 @@ def flat_keys(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys. A dash in a key is an underscore, as on the command line."""
     flat: dict[str, Any] = {}
     for name, value in table.items():
-        key = prefix + name.replace("-", "_")
-        entries = flat_keys(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if not isinstance(name, str):
+            raise JaxparError(f"the keys of {prefix.rstrip('.')} must be text, not {name!r}")
+        key = with_underscores(prefix + name)
+        is_table = isinstance(value, Mapping) and (value or OPTIONS not in key)
+        entries = flat_keys(value, f"{key}.") if is_table else {key: value}
         if twice := flat.keys() & entries.keys():
             raise JaxparError(f"{twice.pop()} is set twice")
         flat |= entries
     return flat
 
 
-def to_toml(flat: Mapping[str, Any]) -> str:
+def with_underscores(key: str) -> str:
+    """The keys inside a task's option are that task's own, and stay as they are."""
+    option = re.match(r"(.*?task[-_]options\.[^.]*)(.*)", key, re.S)
+    ours, theirs = option.groups() if option else (key, "")
+    return ours.replace("-", "_") + theirs
+
+
+def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flat_keys`."""
     table: dict[str, Any] = {}
     for key, value in flat.items():
-        if value is not None:
-            *groups, name = key.split(".")
-            functools.reduce(lambda inner, group: inner.setdefault(group, {}), groups, table)[
-                name
-            ] = value
-    return tomli_w.dumps(table)
+        inner, (*groups, name) = table, key.split(".")
+        for group in groups:
+            inner = inner.setdefault(group, {}) if isinstance(inner, dict) else inner
+        if not isinstance(inner, dict) or name in inner:
+            raise JaxparError(f"{key} is given both as a value and as part of a table")
+        inner[name] = copy.deepcopy(value)
+    return table
+
+
+def as_stored(key: str, value: Any) -> Any:
+    """A task's option as it comes back from a file, so that a resume builds the same task."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+        return {name: as_stored(key, part) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_stored(key, part) for part in value]
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    if type(value) not in (bool, int, float, str):
+        raise JaxparError(
+            f"{key} is stored with the run, so it must be a number, text, true or false, or a "
+            f"list or table of those, not {value!r}"
+        )
+    return value
+
+
+def to_toml(flat: Mapping[str, Any]) -> str:
+    def written(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [written(part) for part in value]
+        return "none" if value is None else value
+
+    return tomli_w.dumps(nested({key: written(value) for key, value in flat.items()}))

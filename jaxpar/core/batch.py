@@ -1,13 +1,23 @@
-"""A batch of envs that reset themselves: all that the engine sees of a task."""
+"""A batch of envs that restart themselves: all that the engine sees of a task."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from jaxpar.core.collectives import in_any_seed
-from jaxpar.core.env import Env
-from jaxpar.core.types import Metrics, Outcome, PyTree, Transition, all_finite, select
+from jaxpar.core.types import (
+    Episode,
+    Metrics,
+    Outcome,
+    PyTree,
+    Transition,
+    all_finite,
+    by_path,
+    select,
+)
 
 
 class EnvState(NamedTuple):
@@ -19,76 +29,128 @@ class EnvState(NamedTuple):
     episode_return: jax.Array
     key: jax.Array
     """For the next reset."""
+    totals: dict[str, jax.Array]
+    """For each summed or averaged metric, the sum and the number of its finite values."""
+    curriculum: PyTree
+    """None outside training."""
+
+
+class Step(NamedTuple):
+    transition: Transition
+    metrics: Metrics
+    """Of each episode so far, and so of the whole of one that has just ended."""
+    outcome: Outcome
+    """Just as the task gave it, also if the step diverged."""
+
+
+Act: TypeAlias = Callable[[PyTree, EnvState], tuple[PyTree, jax.Array, PyTree]]
+"""From a carry and the envs to the next carry, the actions, and extras for the transitions."""
 
 
 class EnvBatch:
+    """Steps a pure `Env` under `vmap`."""
+
     max_evaluated = 1024
     """Envs at a time outside training, so that memory does not grow with the episodes."""
+    max_devices: int | None = None
 
-    def __init__(self, env: Env):
+    def __init__(self, env: Any):
         self.env = env
 
-    def reset(self, keys: jax.Array) -> EnvState:
-        def reset_one(key: jax.Array) -> EnvState:
-            key, next_key = jax.random.split(key)
-            state, obs = self.env.reset(key)
-            return EnvState(state, obs, jnp.zeros((), jnp.int32), jnp.zeros(()), next_key)
+    def reset(self, keys: jax.Array, curriculum: PyTree = None) -> EnvState:
+        return self._restart(keys, curriculum, jnp.ones(len(keys), bool), after=None)
 
-        return jax.vmap(reset_one)(keys)
+    def step(
+        self, envs: EnvState, actions: jax.Array, env_steps: ArrayLike = 0.0
+    ) -> tuple[EnvState, Step]:
+        """Step, then restart the envs that are done. `env_steps` is the run's progress."""
+        with jax.named_scope("physics"):
+            envs, step = self._advance(envs, actions)
+        done = step.transition.done
+
+        def restart() -> EnvState:
+            curriculum = self._next_curriculum(envs, step, env_steps)
+            return select(done, self._restart(envs.key, curriculum, done, after=envs.obs), envs)
+
+        # Most steps end no episode, and a reset may cost as much as a step.
+        return jax.lax.cond(in_any_seed(done.any()), restart, lambda: envs), step
+
+    def rollout(
+        self, act: Act, carry: PyTree, envs: EnvState, length: int, env_steps: ArrayLike = 0.0
+    ) -> tuple[PyTree, EnvState, Step]:
+        """`length` steps, as `[time, env]`. What the caller leaves unused is never stored."""
+
+        def one_step(both: tuple[PyTree, EnvState], _: None) -> tuple[PyTree, Step]:
+            carry, actions, extras = act(*both)
+            envs, step = self.step(both[1], actions, env_steps)
+            return (carry, envs), step._replace(transition=step.transition._replace(extras=extras))
+
+        (carry, envs), steps = jax.lax.scan(one_step, (carry, envs), length=length)
+        return carry, envs, steps
 
     def raise_faults(self) -> None:
         if self.env.physics:
             self.env.physics.raise_faults()
 
-    def restored(self, worlds: EnvState) -> None:
-        """Take note that these `[device, seed, env]` worlds have come from a checkpoint."""
-
-    def step(self, worlds: EnvState, actions: jax.Array) -> tuple[EnvState, Transition, Metrics]:
-        """Step, then restart the envs that are done.
-
-        The metrics describe each episode so far, and so the whole of one that has just ended.
-        """
-        with jax.named_scope("physics"):
-            worlds, transition, metrics = self._advance(worlds, actions)
-        done = transition.done
-        # Most steps end no episode, and a reset may cost as much as a step.
-        worlds = jax.lax.cond(
-            in_any_seed(done.any()),
-            lambda: select(done, self._restart(worlds, done), worlds),
-            lambda: worlds,
-        )
-        return worlds, transition, metrics
+    def restored(self, envs: EnvState) -> None:
+        """Take note that these `[device, seed, env]` states have come from a checkpoint."""
 
     def step_shapes(self) -> Transition:
         """The shapes and types of one env's step."""
 
         def one_step(keys: jax.Array) -> Transition:
             action = jnp.asarray(self.env.action_space.sample())
-            return jax.tree.map(lambda x: x[0], self._advance(self.reset(keys), action[None])[1])
+            _, step = self._advance(self.reset(keys), action[None])
+            return jax.tree.map(lambda x: x[0], step.transition)
 
         return jax.eval_shape(one_step, jax.random.PRNGKey(0)[None])
 
-    def _restart(self, worlds: EnvState, done: jax.Array) -> EnvState:
-        """New episodes, of which only those that are `done` will be used."""
-        return self.reset(worlds.key)
+    def _start(
+        self, keys: jax.Array, curriculum: PyTree, needed: jax.Array, after: PyTree
+    ) -> tuple[PyTree, PyTree]:
+        """New states and observations, of which only the `needed` ones will be used."""
+        return jax.vmap(self.env.reset)(keys, *[curriculum] * (curriculum is not None))
 
-    def _advance(
-        self, worlds: EnvState, actions: jax.Array
-    ) -> tuple[EnvState, Transition, Metrics]:
+    def _simulate(self, envs: EnvState, actions: jax.Array) -> tuple[PyTree, Outcome, ArrayLike]:
+        """The next states, the outcomes, and whether the task itself cut its episodes short."""
+        state, outcome = jax.vmap(self.env.step)(envs.state, actions)
+        return state, outcome, False
+
+    def _restart(
+        self, keys: jax.Array, curriculum: PyTree, needed: jax.Array, after: PyTree
+    ) -> EnvState:
+        keys, next_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        state, obs = self._start(keys, curriculum, needed, after)
+        zeros, names = jnp.zeros(len(keys)), (*self.env.summed_metrics, *self.env.averaged_metrics)
+        totals = {name: jnp.zeros((len(keys), 2)) for name in names}
+        return EnvState(state, obs, jnp.int32(zeros), zeros, next_keys, totals, curriculum)
+
+    def _next_curriculum(self, envs: EnvState, step: Step, env_steps: ArrayLike) -> PyTree:
+        if envs.curriculum is None:
+            return None
+        update = jax.vmap(self.env.update_curriculum, (0, Episode(0, 0, None)))  # type: ignore[arg-type]
+        updated = update(envs.curriculum, Episode(envs.state, step.metrics, jnp.float32(env_steps)))
+        # A failed simulation says nothing of the agent, and a NaN would stay for good.
+        sound = ~step.transition.diverged & jax.vmap(all_finite)(updated)
+        return select(sound, updated, envs.curriculum)
+
+    def _advance(self, envs: EnvState, actions: jax.Array) -> tuple[EnvState, Step]:
         # A NaN action counts as a divergence below. MuJoCo would also print a warning for it.
-        state, outcome = jax.vmap(self.env.step)(worlds.state, jnp.nan_to_num(actions))
-        return jax.vmap(self._account)(worlds, actions, state, outcome)
+        state, outcome, cut = self._simulate(envs, jnp.nan_to_num(actions))
+        envs, transition, metrics = jax.vmap(self._account)(envs, actions, state, outcome)
+        transition = transition._replace(truncated=transition.truncated | cut)
+        return envs, Step(transition, metrics, outcome)
 
     def _account(
-        self, world: EnvState, action: jax.Array, state: PyTree, outcome: Outcome
+        self, env: EnvState, action: jax.Array, state: PyTree, outcome: Outcome
     ) -> tuple[EnvState, Transition, Metrics]:
-        values = (world.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
+        values = (env.obs, action, jnp.float32(outcome.reward), outcome.obs, outcome.info)
         diverged = ~all_finite(values) | outcome.diverged
-        reported = {name: jnp.float32(value) for name, value in outcome.metrics.items()}
-        (obs, action, reward, next_obs, info), reported = jax.tree.map(
-            lambda x: jnp.where(diverged, jnp.zeros_like(x), x), (values, reported)
+        metrics = {name: jnp.float32(value) for name, value in outcome.metrics.items()}
+        (obs, action, reward, next_obs, info), metrics = jax.tree.map(
+            lambda x: jnp.where(diverged, jnp.zeros_like(x), x), (values, metrics)
         )
-        steps, episode_return = world.step + 1, world.episode_return + reward
+        steps, episode_return = env.step + 1, env.episode_return + reward
         transition = Transition(
             obs,
             action,
@@ -97,8 +159,16 @@ class EnvBatch:
             terminated=~diverged & outcome.terminated,
             truncated=steps >= self.env.horizon,
             diverged=diverged,
-            step=world.step,
+            step=env.step,
             info=info,
         )
-        metrics = {**reported, "return": episode_return, "length": jnp.float32(steps)}
-        return EnvState(state, outcome.obs, steps, episode_return, world.key), transition, metrics
+        totals = {}
+        for name, so_far in env.totals.items():
+            more = jnp.where(jnp.isfinite(metrics[name]), jnp.array([metrics[name], 1]), 0)
+            total, count = totals[name] = so_far + more
+            metrics[name] = total / count if name in self.env.averaged_metrics else total
+        levels = by_path({"curriculum": env.curriculum})
+        metrics |= {name: jnp.float32(level) for name, level in levels.items() if not level.ndim}
+        metrics |= {"return": episode_return, "length": jnp.float32(steps)}
+        env = EnvState(state, outcome.obs, steps, episode_return, env.key, totals, env.curriculum)
+        return env, transition, metrics

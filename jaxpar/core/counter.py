@@ -2,13 +2,14 @@
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 
 def zero() -> jax.Array:
     return jnp.zeros(2, jnp.uint32)
 
 
-def add(count: jax.Array, more: jax.Array) -> jax.Array:
+def add(count: jax.Array, more: ArrayLike) -> jax.Array:
     low = count[1] + jnp.uint32(more)
     return jnp.stack([count[0] + (low < count[1]), low])
 

@@ -1,10 +1,11 @@
 """What the command line shows as a message, with no traceback."""
 
+import contextlib
 import difflib
 import importlib
 import shlex
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ class Interrupted(KeyboardInterrupt):
             f"  jaxpar resume {shlex.quote(str(run))}"
         )
         self.signal, self.run, self.saved_at = number, run, saved_at
+
+
+@contextlib.contextmanager
+def explained(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise JaxparError(f"{doing}: {error.strerror or error}") from error
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> JaxparError:

@@ -22,9 +22,15 @@ _LIMITS = {
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def setting(default: Any, help: str, **limits: float) -> Any:
-    """A config field. The limits are `at_least`, `above`, `at_most` and `below`."""
-    return dataclasses.field(default=default, metadata={"help": help, "limits": limits})
+def setting(default: Any, help: str = "", *, static: bool = False, **limits: float) -> Any:
+    """A config field. The limits are `at_least`, `above`, `at_most` and `below`.
+
+    An agent's `static` float is a plain number, which is compiled in, where others are traced.
+    """
+    if wrong := sorted(limits.keys() - _LIMITS.keys()):
+        raise unknown("limit", wrong[0], _LIMITS)
+    metadata = {"help": help, "static": static, "limits": limits}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def checked(key: str, value: Any, field: dataclasses.Field) -> Any:
@@ -54,6 +60,7 @@ def checked_group(group: Any, prefix: str, values: Mapping[str, Any]) -> Any:
 
 
 def describe(kind: Any) -> str:
+    """It raises `KeyError` for a type that no setting can have."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     if origin is Literal:
         return " or ".join(f"'{option}'" for option in options)
@@ -71,11 +78,14 @@ def _convert(value: Any, kind: Any) -> Any:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if origin in (typing.Union, types.UnionType):
-        for option in options:
+        for option in sorted(options, key=lambda option: option is not type(None)):
             try:
                 return _convert(value, option)
             except TypeError:
                 continue
+    elif kind is type(None):
+        if value is None or value == "none":  # TOML has no word of its own for it.
+            return None
     elif origin is Literal:
         if value in options:
             return value

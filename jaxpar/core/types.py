@@ -1,5 +1,6 @@
 """The values that pass between envs, replay, agents and the engine."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,7 +27,18 @@ class Outcome(NamedTuple):
     info: PyTree = None
     """What a goal task needs besides goals to recompute its reward. Replay stores it."""
     metrics: Mapping[str, ArrayLike] = {}
-    """Scalars that are logged as they stand at the last step of an episode."""
+    """Scalars to log: as of an episode's last step, unless the task sums or averages them."""
+
+
+class Episode(NamedTuple):
+    """One env's training episode that has just ended, as a curriculum sees it."""
+
+    state: PyTree
+    """The task's own, after the last step."""
+    metrics: Metrics
+    """`return`, `length` and the task's own, as they are logged."""
+    env_steps: jax.Array
+    """Of the whole run before this rollout, as a float."""
 
 
 class Verdict(NamedTuple):
@@ -96,6 +108,17 @@ def by_path(tree: PyTree) -> dict[str, Any]:
 
 def all_finite(tree: PyTree) -> jax.Array:
     return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def as_json(value: Any) -> str:
+    """With arrays as lists."""
+
+    def listed(array: Any) -> Any:
+        if not isinstance(array, np.ndarray | np.generic | jax.Array):
+            raise TypeError(f"it has a {type(array).__name__}")
+        return array.tolist()
+
+    return json.dumps(value, default=listed)
 
 
 def zeros_like(shapes: PyTree) -> PyTree:

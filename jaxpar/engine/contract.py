@@ -1,6 +1,7 @@
 """Whether a task keeps the `Env` interface, found by tracing it and without running it."""
 
 import contextlib
+import inspect
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,17 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpar.core.env import Env, GoalEnv
+from jaxpar.core.env import BaseEnv, Env, GoalEnv
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.hosted import HostedEnv
-from jaxpar.core.types import ACHIEVED, DESIRED, Outcome, PyTree, Verdict, by_path
+from jaxpar.core.types import ACHIEVED, DESIRED, Episode, Outcome, PyTree, Verdict, as_json, by_path
 
 _TRACING_REMEDY = (
     "Arrays have no values while JAX traces: use jnp for NumPy and math, and jnp.where for `if`."
 )
 
 
-def check_attributes(env: Env) -> None:
+def check_attributes(env: BaseEnv) -> None:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise JaxparError(f"the task must set {name} to a Gymnasium space")
@@ -31,12 +31,16 @@ def check_attributes(env: Env) -> None:
         raise JaxparError(
             "the task has no actions. If its model has no actuators, as no URDF does, add some."
         )
+    try:
+        as_json(dict(env.export_metadata))
+    except (TypeError, ValueError) as error:
+        raise JaxparError(f"export_metadata must be a dict that JSON can hold: {error}") from None
 
 
-def check_contract(env: Env) -> None:
+def check_contract(env: BaseEnv) -> None:
     """Raise an error for the first breach, since later ones often follow from it."""
     check_attributes(env)
-    if isinstance(env, HostedEnv):
+    if not isinstance(env, Env):
         return
     observed, action = jax.eval_shape(
         lambda *x: x, env.observation_space.sample(), env.action_space.sample()
@@ -50,6 +54,12 @@ def check_contract(env: Env) -> None:
     _same("step's state", after, "reset's", state)
     _scalars("step", {"reward": outcome.reward, **outcome.metrics})
     _scalars("step", {"terminated": outcome.terminated, "diverged": outcome.diverged}, bool)
+    _check_totals(env, outcome)
+    switched_off = "initial_curriculum" in {*vars(env), *vars(type(env))}
+    if env.initial_curriculum is not None:
+        _check_curriculum(env, state, obs, outcome)
+    elif type(env).update_curriculum is not Env.update_curriculum and not switched_off:
+        raise JaxparError("a task that has update_curriculum must set initial_curriculum")
     if isinstance(env, GoalEnv):
         goals = [obs.get(key) if isinstance(obs, dict) else None for key in (ACHIEVED, DESIRED)]
         if None in goals:
@@ -59,6 +69,30 @@ def check_contract(env: Env) -> None:
             raise JaxparError("judge must return jaxpar.Verdict(reward, terminated, success)")
         _scalars("judge", {"reward": verdict.reward})
         _scalars("judge", {"terminated": verdict.terminated, "success": verdict.success}, bool)
+        if env.goal_features and len(getattr(_trace(env, "goal_features", obs), "shape", ())) != 1:
+            raise JaxparError("goal_features must return one vector")
+
+
+def _check_totals(env: Env, outcome: Outcome) -> None:
+    for attribute in ("summed_metrics", "averaged_metrics"):
+        if isinstance(names := getattr(env, attribute), str):
+            raise JaxparError(f'{attribute} must be a tuple of names, such as ("{names}",)')
+        for name in set(names) - set(outcome.metrics):
+            raise JaxparError(f"{attribute} has '{name}', which is not among step's metrics")
+    for name in set(env.summed_metrics) & set(env.averaged_metrics):
+        raise JaxparError(f"the metric '{name}' cannot be both summed and averaged")
+
+
+def _check_curriculum(env: Env, state: PyTree, obs: PyTree, outcome: Outcome) -> None:
+    if len(inspect.signature(env.reset).parameters) < 2:
+        raise JaxparError("a task with a curriculum needs reset(self, key, curriculum=FULL_TASK)")
+    curriculum, number = jax.eval_shape(lambda: (env.initial_curriculum, 0.0))
+    started = _trace(env, "reset", jax.random.PRNGKey(0), curriculum)
+    _same("reset's result with a curriculum", started, "that without", (state, obs))
+    levels = [name for name, x in by_path({"curriculum": curriculum}).items() if not x.shape]
+    metrics = dict.fromkeys(["return", "length", *levels, *outcome.metrics], number)
+    updated = _trace(env, "update_curriculum", curriculum, Episode(state, metrics, number))
+    _same("update_curriculum's result", updated, "initial_curriculum", curriculum)
 
 
 @contextlib.contextmanager
@@ -88,7 +122,7 @@ def _is_library(file: str) -> bool:
 
 
 def _trace(env: Env, name: str, *arguments: Any) -> PyTree:
-    """The shapes that a method gives for one world."""
+    """The shapes that a method gives for one env."""
     method, before = getattr(env, name), dict(vars(env))
     with blaming(f"{name} cannot be jitted"):
         result = jax.eval_shape(lambda *given: method(*given), *arguments)

@@ -101,8 +101,20 @@ def pmap_over_seeds(
     Shared arrays are `[seed, ...]` and local ones `[device, seed, ...]`. Sharded ones are
     `[device, ...]`, the same for each seed, and constants are the same everywhere.
     """
+    mapped = over_seeds(function, jax.tree.map(_SEED_AXES.get, inputs))
+    return pmap(mapped, devices, inputs, outputs, donate)
+
+
+def pmap(
+    function: Callable[..., Any],
+    devices: Sequence[Any],
+    inputs: tuple[Role, ...],
+    outputs: Role | tuple[Role, ...],
+    donate: tuple[int, ...] = (),
+) -> Any:
+    """Local and sharded arrays start with the device axis."""
     return jax.pmap(
-        over_seeds(function, jax.tree.map(_SEED_AXES.get, inputs)),
+        function,
         DEVICE_AXIS,
         in_axes=jax.tree.map(_DEVICE_AXES.get, inputs),
         out_axes=jax.tree.map(_DEVICE_AXES.get, outputs),
@@ -119,9 +131,13 @@ def releasing_programs() -> Iterator[None]:
         yield
     finally:
         _USERS.pop()
-        if not _USERS:  # A run that is under way would have to trace again.
-            jax.clear_caches()
-            gc.collect()
+        release_programs()
+
+
+def release_programs(held_by: int = 0) -> None:
+    if len(_USERS) <= held_by:  # Another run that is under way would have to trace again.
+        jax.clear_caches()
+        gc.collect()
 
 
 def copy_to(tree: PyTree, devices: Sequence[Any], role: Role) -> PyTree:

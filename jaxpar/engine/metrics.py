@@ -30,13 +30,13 @@ def sum_metrics(prefix: str, metrics: Metrics, where: ArrayLike = True) -> Metri
 
 
 def sum_finite_metrics(prefix: str, metrics: Metrics, where: jax.Array) -> MetricSums:
-    """As `tally`, for a task's metrics, which may be NaN where they mean nothing."""
+    """As `sum_metrics`, for a task's metrics, which may be NaN where they mean nothing."""
     parts = (sum_metrics(prefix, {name: x}, where & jnp.isfinite(x)) for name, x in metrics.items())
     return {name: mean for part in parts for name, mean in part.items()}
 
 
 def accumulate(so_far: MetricSums, rows: MetricSums) -> MetricSums:
-    """Add rows to a tally of plain numbers, one at a time, so that their grouping has no effect."""
+    """Add rows to sums of plain numbers, one at a time, so that their grouping has no effect."""
 
     def add(start: float, values: np.ndarray) -> float:
         return float(np.cumsum(np.append(np.float64(start), values))[-1])

@@ -1,4 +1,4 @@
-"""Where an iteration's time goes. Each stage is compiled and timed alone, on a trainer's state."""
+"""Where an iteration's time goes. Each stage is compiled and timed alone, on a runner's state."""
 
 import statistics
 import time
@@ -15,15 +15,15 @@ from jaxpar.engine.runner import Runner
 REPEATS = 5
 
 
-def time_stages(trainer: Runner) -> dict[str, float]:
-    """Seconds for each stage of one iteration. This adds to the trainer's replay."""
-    program, shared, actors = trainer.program, trainer.shared, trainer.local.actors
+def time_stages(runner: Runner) -> dict[str, float]:
+    """Seconds for each stage of one iteration. This adds to the runner's replay."""
+    program, shared, actors = runner.program, runner.shared, runner.local.actors
 
     def act(shared: Shared, actors: Actors) -> PyTree:
         def step(actors: Actors, _: None) -> tuple[Actors, jax.Array]:
-            actors, actions, _ = program.act(shared, actors)
+            carry, actions, _ = program.act(shared, actors[1:], actors.env_state)
             # Otherwise XLA would see that the observations stand still, and act only once.
-            return jax.lax.optimization_barrier(actors), actions
+            return jax.lax.optimization_barrier(Actors(actors.env_state, *carry)), actions
 
         return jax.lax.scan(step, actors, length=program.sizes.rollout_steps)[1]
 
@@ -45,22 +45,22 @@ def time_stages(trainer: Runner) -> dict[str, float]:
         placed = copy_to(shared, devices, "shared")
         return _median_time(lambda: compiled(placed, local))
 
-    policy_s, _ = timed(act, trainer.collectors, actors)
-    collect_s, (_, rollout, _) = timed(program.collect, trainer.collectors, actors)
-    rollout = copy_to(rollout, trainer.learners, "local")
+    policy_s, _ = timed(act, runner.collectors, actors)
+    collect_s, (_, rollout, _) = timed(program.collect, runner.collectors, actors)
+    rollout = copy_to(rollout, runner.learners, "local")
     in_place = pmap_over_seeds(
-        store_and_draw, trainer.learners, ("shared", "local", "local"), "local", (1,)
+        store_and_draw, runner.learners, ("shared", "local", "local"), "local", (1,)
     )
 
     def through_replay() -> PyTree:
-        replay, batches = in_place(shared, trainer.local.replay, rollout)
-        trainer.local = trainer.local._replace(replay=replay)
+        replay, batches = in_place(shared, runner.local.replay, rollout)
+        runner.local = runner.local._replace(replay=replay)
         return batches
 
     replay_s, batches = _median_time(through_replay)
-    learn_s = update_s = timed(update, trainer.learners, batches)[0]
-    if len(trainer.learners) > 1:
-        update_s = min(learn_s, timed(update_unshared, trainer.learners, batches)[0])
+    learn_s = update_s = timed(update, runner.learners, batches)[0]
+    if len(runner.learners) > 1:
+        update_s = min(learn_s, timed(update_unshared, runner.learners, batches)[0])
     return {
         "physics": max(0.0, collect_s - policy_s),
         "policy": policy_s,

@@ -1,7 +1,7 @@
-"""The program compiled for some devices and seeds, with the state that it advances."""
+"""The program compiled for some devices and seeds, with the state that it advances in place."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -18,6 +18,9 @@ from jaxpar.engine.metrics import MetricSums
 from jaxpar.engine.program import MAX_ITERATIONS, Program
 from jaxpar.engine.seeds import seed_keys, stack_agents, unstack
 from jaxpar.engine.snapshots import NamedArrays, Saved
+
+# Optimising a program that runs once would cost seconds, and save milliseconds.
+_RUN_ONCE = {"xla_backend_optimization_level": 0}
 
 
 class Runner:
@@ -64,7 +67,11 @@ class Runner:
     @in_float32
     def start(self, with_evaluation: bool = False) -> None:
         """Make the first state, and compile. Evaluation's program can compile meanwhile."""
-        self.shared, self.local = self._init(self._agents, self.start_keys, self._env_ids)
+        init, given = self._init, (self._agents, self.start_keys, self._env_ids)
+        # Compiled ahead of time, `pmap` does not take one process's share of its arguments.
+        if self.devices[0].platform == "cpu" and jax.process_count() == 1:
+            init = init.lower(*given).compile(_RUN_ONCE)
+        self.shared, self.local = init(*given)
         with ThreadPoolExecutor(max_workers=1) as beside:
             if with_evaluation:
                 beside.submit(self._evaluator.lower(*self._evaluated()).compile)
@@ -73,24 +80,20 @@ class Runner:
     def _compile(self) -> None:
         self._epoch(0)
 
-    def preload(self, add: Callable[..., PyTree], chunks: Iterable[Transition]) -> None:
-        """Give every seed these `[env, time]` steps, which span the envs of all processes."""
+    def preload(self, add: Callable[..., PyTree], rollouts: Transition) -> None:
+        """Give every seed these `[env, rollout, time]` steps, which span all processes' envs."""
         preload = pmap_over_seeds(
-            functools.partial(self.program.store, add),
+            functools.partial(self.program.preload, add),
             self.learners,
             ("shared", "local", "sharded"),
             ("shared", "local"),
             donate=(0, 1),
         )
-        for chunk in chunks:
-            own = jax.tree.map(lambda x: x[self._env_ids], chunk)
-            self.shared, replay = jax.block_until_ready(
-                preload(self.shared, self.local.replay, own)
-            )
-            self.local = self.local._replace(replay=replay)
+        own = jax.tree.map(lambda x: x[self._env_ids], rollouts)
+        self.shared, self.local = jax.block_until_ready(preload(self.shared, self.local, own))
 
     def train(self, iterations: int) -> list[MetricSums]:
-        """Each tally has a row for each iteration."""
+        """Each seed's sums have a row for each iteration."""
         epochs = self._run(iterations)
         self.program.envs.raise_faults()
         return unstack(jax.tree.map(lambda *x: np.concatenate(x, axis=1), *epochs))
@@ -116,10 +119,9 @@ class Runner:
         """With the seed axis, on the host."""
         return jax.device_get(self._agents.policy_params(self.shared.learner))
 
-    def finite(self) -> list[bool]:
-        """Whether each learner is free of NaN and infinity."""
-        learners = unstack(self.shared.learner)
-        return [all(np.isfinite(x).all() for x in jax.tree.leaves(own)) for own in learners]
+    def learner_states(self) -> list[PyTree]:
+        """On the host."""
+        return jax.tree.map(np.array, unstack(self.shared.learner))
 
     def snapshot(self, seed: int) -> tuple[NamedArrays, NamedArrays]:
         """One seed's shared state, and the local state of this process's envs."""

@@ -70,7 +70,7 @@ def _completed(
         if array is not None and (array.shape, array.dtype) != (shape, leaf.dtype):
             raise JaxparError(
                 f"the checkpoint's {name} is {array.dtype}{list(array.shape)}, but this run "
-                f"needs {leaf.dtype}{list(shape)}. Has the task changed?"
+                f"needs {leaf.dtype}{list(shape)}. Has the task or the agent changed?"
             )
     return [part(leaf, seed) if array is None else array for seed, array in enumerate(found)]
 

@@ -1,27 +1,21 @@
-"""A batch whose worlds live on the host, and are called from inside the program."""
+"""A batch whose envs live on the host, and are called from inside the program."""
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpar.core.batch import EnvBatch, EnvState
-from jaxpar.core.env import Env
 from jaxpar.core.host_calls import host_call
-from jaxpar.core.hosted import HostedEnv
-from jaxpar.core.types import Metrics, PyTree, Transition
+from jaxpar.core.types import Outcome, PyTree
 
 _POOLS = itertools.count()
 
 
-def batch_of(env: Env) -> EnvBatch:
-    return HostedBatch(env) if isinstance(env, HostedEnv) else EnvBatch(env)
-
-
-class Episode(NamedTuple):
+class Recording(NamedTuple):
     """A Python object cannot be checkpointed, but these bring it back."""
 
     seed: jax.Array
@@ -31,41 +25,31 @@ class Episode(NamedTuple):
 class HostedBatch(EnvBatch):
     """Each call to the host takes the last one's observations, which keeps the calls in order."""
 
-    env: HostedEnv
-    max_evaluated = 10
+    max_evaluated, max_devices = 10, 1
 
-    def __init__(self, env: HostedEnv):
+    def __init__(self, env: Any):
         super().__init__(env)
         self._pool = next(_POOLS)
 
-    def reset(self, keys: jax.Array) -> EnvState:
-        return self._start(keys, jnp.ones(len(keys), bool), after=None)
-
-    def restored(self, worlds: EnvState) -> None:
+    def restored(self, envs: EnvState) -> None:
         (seeds, actions), steps = jax.tree.map(
-            lambda x: np.asarray(x)[0, 0], (worlds.state, worlds.step)
+            lambda x: np.asarray(x)[0, 0], (envs.state, envs.step)
         )
         self.env.replay(self._pool, seeds, actions, steps)
 
-    def _restart(self, worlds: EnvState, done: jax.Array) -> EnvState:
-        return self._start(worlds.key, done, after=worlds.obs)
-
-    def _start(self, keys: jax.Array, chosen: jax.Array, after: PyTree) -> EnvState:
-        keys, next_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-        seeds, count, space = jax.vmap(jax.random.bits)(keys), len(keys), self.env.action_space
-        obs = self._call(self.env.start, self.env.blank.obs, after, seeds, chosen)
+    def _start(
+        self, keys: jax.Array, curriculum: PyTree, needed: jax.Array, after: PyTree
+    ) -> tuple[Recording, PyTree]:
+        seeds, space = jax.vmap(jax.random.bits)(keys), self.env.action_space
+        obs = self._call(self.env.start, self.env.blank.obs, after, seeds, needed)
         dtype = jax.dtypes.canonicalize_dtype(space.dtype)
-        episode = Episode(seeds, jnp.zeros((count, self.env.horizon, *space.shape), dtype))
-        return EnvState(episode, obs, jnp.zeros(count, jnp.int32), jnp.zeros(count), next_keys)
+        return Recording(seeds, jnp.zeros((len(keys), self.env.horizon, *space.shape), dtype)), obs
 
-    def _advance(
-        self, worlds: EnvState, actions: jax.Array
-    ) -> tuple[EnvState, Transition, Metrics]:
-        taken, (seeds, history) = jnp.nan_to_num(actions), worlds.state
-        outcome, cut = self._call(self.env.advance, (self.env.blank, np.False_), worlds.obs, taken)
-        episode = Episode(seeds, history.at[jnp.arange(len(seeds)), worlds.step].set(taken))
-        worlds, step, metrics = jax.vmap(self._account)(worlds, actions, episode, outcome)
-        return worlds, step._replace(truncated=step.truncated | cut), metrics
+    def _simulate(self, envs: EnvState, actions: jax.Array) -> tuple[Recording, Outcome, jax.Array]:
+        outcome, cut = self._call(self.env.advance, (self.env.blank, np.False_), envs.obs, actions)
+        seeds, taken = envs.state
+        taken = taken.at[jnp.arange(len(seeds)), envs.step].set(actions)
+        return Recording(seeds, taken), outcome, cut
 
     def _call(self, method: PyTree, blank: PyTree, after: PyTree, *arguments: jax.Array) -> PyTree:
         count, call = len(arguments[0]), functools.partial(method, self._pool)

@@ -2,42 +2,38 @@
 
 import dataclasses
 import inspect
-import secrets
-import sys
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from jaxpar.core import user_code
-from jaxpar.core.env import Env
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.env import BaseEnv, Env
+from jaxpar.core.errors import JaxparError, unknown
 from jaxpar.core.registry import look_up
 from jaxpar.core.settings import checked_group
+from jaxpar.core.user_code import GYMNASIUM, PLAYGROUND
 from jaxpar.envs import TASKS
 from jaxpar.envs.hosted import host
 from jaxpar.envs.playground import PlaygroundTask
 from jaxpar.physics import Backend, Randomize
 
-Task: TypeAlias = str | Env | type[Env]
-
-GYMNASIUM, PLAYGROUND, OBJECT = "gymnasium:", "playground:", "object:"
-# A config holds only names, so a task that has none gets one for the life of this process.
-_OBJECTS: dict[str, Env | type[Env]] = {}
+Task: TypeAlias = str | BaseEnv | type[Env]
 
 
 def make(
     task: Task,
     physics: str | Backend = "auto",
     *,
+    task_options: Mapping[str, Any] | None = None,
     randomize: Randomize | Mapping[str, float] | None = None,
     workers: int = 1,
-) -> Env:
-    """A task as one world, with pure `reset` and `step` for `jit` and `vmap`."""
+) -> Any:
+    """A task as an `Env`, for `jit` and `vmap`. A Gymnasium task has no `reset` or `step`."""
     backend = Backend.choose(physics) if isinstance(physics, str) else physics
     if isinstance(randomize, Mapping):
         randomize = checked_group(Randomize, "randomize.", randomize)
     backend = dataclasses.replace(backend, randomize=randomize or backend.randomize)
     name = name_of(task)
-    env = _build(name, backend, workers)
+    env = _build(name, dict(task_options or {}), backend, workers)
     if backend.randomize and not (env.physics and env.physics.randomize == backend.randomize):
         varied = next(key for key, spread in vars(backend.randomize).items() if spread)
         raise JaxparError(
@@ -49,7 +45,7 @@ def make(
     return env
 
 
-def check_physics(env: Env, wanted: str) -> None:
+def check_physics(env: BaseEnv, wanted: str) -> None:
     if wanted not in ("auto", env.physics.name):
         raise JaxparError(
             f"physics is {wanted}, but this task was built with {env.physics.name}. Pass its class "
@@ -65,69 +61,61 @@ def name_of(task: Task) -> str:
         if ":" not in task:
             look_up("task", task, TASKS)
         return user_code.anchored(task)
-    kind = task if isinstance(task, type) else type(task)
-    if not issubclass(kind, Env):
+    if not issubclass(task if isinstance(task, type) else type(task), BaseEnv):
         raise JaxparError(
             f"a task is a name, a subclass of jaxpar.Env or an instance, not {task!r}"
         )
-    home = sys.modules.get(kind.__module__)
-    if kind.__module__ != "__main__" and getattr(home, kind.__qualname__, None) is task:
-        return f"{kind.__module__}:{kind.__qualname__}"
-    known = (name for name, given in _OBJECTS.items() if given is task)
-    name = next(known, f"{OBJECT}{kind.__name__}#{secrets.token_hex(4)}")
-    _OBJECTS[name] = task
-    return name
+    return user_code.name_of(task)
 
 
-def code_of(name: str) -> str | None:
-    """The user's code that making this task would import, as `module:name` or `file.py:name`."""
-    if name.startswith((PLAYGROUND, OBJECT)):
-        return None
-    name = name.removeprefix(GYMNASIUM)
-    return name if ":" in name else None
-
-
-def _build(name: str, backend: Backend, workers: int) -> Env:
+def _build(name: str, options: dict[str, Any], backend: Backend, workers: int) -> BaseEnv:
     if name.startswith(GYMNASIUM):
-        if code := code_of(name):
+        if code := user_code.code_of(name):
             user_code.make_importable(code)
-        return host(name.removeprefix(GYMNASIUM), workers)
+        return host(name.removeprefix(GYMNASIUM), options, workers)
     if name.startswith(PLAYGROUND):
-        return PlaygroundTask(name.removeprefix(PLAYGROUND))
-    if name.startswith(OBJECT) and name not in _OBJECTS:
-        raise JaxparError(
-            f"the task, {name.partition('#')[0]}, lived in another process. Pass it again as "
-            "task=..., or name its class with --task file.py:Class."
-        )
-    source: Any
-    if name in TASKS:
-        source, options = TASKS[name].load(), dict(TASKS[name].options)
-    else:
-        source, options = _OBJECTS.get(name) or user_code.load(name), {}
-    if isinstance(source, Env):
+        return PlaygroundTask(name.removeprefix(PLAYGROUND), options)
+    source = TASKS[name].load() if name in TASKS else user_code.load(name, "task")
+    if isinstance(source, BaseEnv):
+        if options:
+            raise JaxparError("task_options are for a task's class, and this is an instance")
         return source
     if not (isinstance(source, type) and issubclass(source, Env)):
         raise JaxparError(f"{name} must be a subclass of jaxpar.Env")
     if missing := sorted(source.__abstractmethods__):
         raise JaxparError(f"{name} must define {' and '.join(missing)}")
-    options |= {"backend": backend} if _takes_backend(source) else {}
+    named, takes_any = _parameters(source)
+    if not (known := named - {"backend"}) and options and not takes_any:
+        raise JaxparError(f"{name} takes no task options, but got {', '.join(options)}")
+    for option in options:
+        if option not in known and (option == "backend" or not takes_any):
+            raise unknown("task option", option, known)
+    options = {**(TASKS[name].options if name in TASKS else {}), **options}
+    options |= {"backend": backend} if "backend" in named else {}
     try:
         inspect.signature(source).bind(**options)
     except TypeError as error:
         raise JaxparError(
-            f"{name} cannot be built: {error}. Give that parameter a default or, if it is for the "
-            "physics, name it `backend`."
+            f"{name} cannot be built: {error}. Give that parameter a default, or a value in "
+            "task_options. If it is for the physics, name it `backend`."
         ) from None
-    return source(**options)
+    try:
+        return source(**options)
+    except TypeError as error:  # Its `**options` went on to something that lacks one.
+        for option in options:
+            if f"unexpected keyword argument '{option}'" in str(error):
+                raise unknown("task option", option, known) from error
+        raise
 
 
-def _takes_backend(task: type) -> bool:
-    """A constructor with `**options` may pass it on to its parent's."""
+def _parameters(task: type) -> tuple[set[str], bool]:
+    """Its constructor's, and whether it takes any other. `**options` may go on to a parent's."""
+    named, takes_any = set(), False
     for kind in task.__mro__[:-1]:
         if "__init__" in vars(kind):
-            parameters = inspect.signature(vars(kind)["__init__"]).parameters
-            if "backend" in parameters:
-                return True
-            if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
-                return False
-    return False
+            _, *parameters = inspect.signature(vars(kind)["__init__"]).parameters.values()
+            named |= {p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+            if all(each.kind != each.VAR_KEYWORD for each in parameters):
+                break
+            takes_any = True
+    return named, takes_any

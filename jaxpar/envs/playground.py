@@ -2,15 +2,17 @@
 
 import contextlib
 import io
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from flax.traverse_util import flatten_dict
 from gymnasium import spaces
 
 from jaxpar.core.env import Env
-from jaxpar.core.errors import import_extra, unknown
+from jaxpar.core.errors import JaxparError, import_extra, unknown
 from jaxpar.core.precision import with_exact_products
 from jaxpar.core.types import Outcome, PyTree
 
@@ -20,14 +22,22 @@ PRIVILEGED = "privileged_state"
 class PlaygroundTask(Env):
     """Its state is Playground's own, and every reset is a real one."""
 
-    def __init__(self, name: str):
+    def __init__(self, name: str, options: dict[str, Any]):
         with contextlib.redirect_stdout(io.StringIO()):  # Its imports announce themselves.
             registry = import_extra("mujoco_playground", "playground").registry
             mjx = import_extra("jaxpar.physics.mjx.library", "playground").mjx
         if name not in registry.ALL_ENVS:
             raise unknown("Playground env", name, registry.ALL_ENVS)
         config = registry.get_default_config(name)
-        self._env = registry.load(name, config, {"impl": "jax"})
+        overrides = {"impl": "jax", **flatten_dict(options, sep=".")}
+        known = flatten_dict(config.to_dict(), sep=".")
+        for option in overrides.keys() - {"impl", *known}:
+            raise unknown("task option", option, known)
+        try:
+            config.update_from_flattened_dict(overrides)
+        except TypeError as error:
+            raise JaxparError(f"task_options: {error}") from error
+        self._env = registry.load(name, config)
         if jax.devices()[0] not in jax.local_devices():
             # Playground has put the model on the first device of all, which is another process's.
             self._env._mjx_model = mjx.put_model(self._env.mj_model, jax.local_devices()[0], "jax")

@@ -1,6 +1,7 @@
 """Gymnasium's own tasks, as their authors wrote them."""
 
 import contextlib
+import copy
 import io
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from jaxpar.core.errors import JaxparError, unknown
 
 
-def make_reference(env_id: str, **options: Any) -> gymnasium.Env:
+def make_reference(env_id: str, /, **options: Any) -> gymnasium.Env:
     """`gymnasium.make`, with the Gymnasium-Robotics tasks registered and able to start."""
     with contextlib.redirect_stderr(io.StringIO()):  # It prints a notice about other tasks.
         from gymnasium_robotics.utils import mujoco_utils
@@ -19,8 +20,8 @@ def make_reference(env_id: str, **options: Any) -> gymnasium.Env:
     if ":" not in env_id and env_id not in gymnasium.registry:
         raise unknown("Gymnasium task", env_id, gymnasium.registry)
     try:
-        return gymnasium.make(env_id, **options)
-    except (gymnasium.error.Error, ImportError) as error:
+        return gymnasium.make(env_id, **copy.deepcopy(options))  # An env may edit its options.
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise JaxparError(f"Gymnasium cannot make '{env_id}': {error}") from error
 
 

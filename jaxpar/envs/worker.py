@@ -20,8 +20,8 @@ class Worker(gymnasium.Env):
 
     observation_space = action_space = gymnasium.spaces.Discrete(1)
 
-    def __init__(self, env_id: str, index: int, workers: int):
-        self._id, self._index, self._workers = env_id, index, workers
+    def __init__(self, env_id: str, options: dict[str, Any], index: int, workers: int):
+        self._id, self._options, self._index, self._workers = env_id, options, index, workers
         self._pools: defaultdict[int, dict[int, gymnasium.Env]] = defaultdict(dict)
         if workers > 1 and multiprocessing.parent_process():
             for number in STOP_SIGNALS:  # The run needs it until it has saved.
@@ -52,5 +52,5 @@ class Worker(gymnasium.Env):
         envs = self._pools[pool]
         if not envs:
             for row in np.array_split(np.arange(count), self._workers)[self._index]:
-                envs[row] = make_reference(self._id)
+                envs[row] = make_reference(self._id, **self._options)
         return list(envs.items())

@@ -1,27 +1,30 @@
 """Experience from any policy, outside training."""
 
+import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
 
-from jaxpar.core.batch import EnvBatch, EnvState
-from jaxpar.core.env import Env
+from jaxpar.agents.policy import Policy
+from jaxpar.core.batch import Act, EnvBatch, EnvState
+from jaxpar.core.env import BaseEnv
 from jaxpar.core.errors import JaxparError
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import PyTree, Transition
 from jaxpar.engine import machine
+from jaxpar.engine.evaluation import acting
 from jaxpar.engine.seeds import check_seed, seed_keys, unstack
-from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.envs.making import Task, make
 from jaxpar.experience.episodes import join_steps
-from jaxpar.storage.policies import Policy
 
 STRETCH = 50  # compiled steps between looks at whether every episode has ended
+Playing: TypeAlias = tuple[PyTree, EnvState]
+"""The policy's memory, and the envs."""
 
 
 @in_float32
@@ -47,13 +50,13 @@ def collect(
             raise JaxparError(f"{name} must be a whole number, at least 1, not {count!r}")
     check_seed(seed)
     machine.cache_compilations()
-    env = env if isinstance(env, Env) else make(env)
-    player = _Player(batch_of(env), policy, seed)
-    most = steps or (episodes or 0) * env.horizon
+    task = env if isinstance(env, BaseEnv) else make(env)
+    player = _Player(task.make_batch(), policy, seed)
+    most = steps or (episodes or 0) * task.horizon
     player.check_room(most)
     if num_envs is None:
         num_envs = (
-            min(max(most // env.horizon, 1), player.envs.max_evaluated) if player.compiled else 1
+            min(max(most // task.horizon, 1), player.envs.max_evaluated) if player.compiled else 1
         )
     if episodes:
         collected = player.episodes(episodes, min(num_envs, episodes))
@@ -65,14 +68,13 @@ def collect(
 
 class _Player:
     def __init__(self, envs: EnvBatch, policy: Callable[..., Any], seed: int):
-        self.envs, self.key = envs, seed_keys([seed], stream=3)[0]
+        self.envs, self.key, self._policy = envs, seed_keys([seed], stream=3)[0], policy
         self.compiled = isinstance(policy, Policy | jax.stages.Wrapped)
-        self._policy = policy.pure if isinstance(policy, Policy) else policy
         parameters = inspect.signature(policy).parameters.values()
         required = [p for p in parameters if p.default is p.empty and p.kind < p.VAR_POSITIONAL]
         self._takes_key = len(required) > 1
         self._reset, self._step = jax.jit(self._start), jax.jit(envs.step)
-        self._scan = jax.jit(self._compiled_stretch, static_argnums=1)
+        self._rollout = jax.jit(self._compiled_stretch, static_argnums=1)
         self._shapes = envs.step_shapes()
         if isinstance(policy, Policy):
             policy.check_fits(envs.env)
@@ -90,9 +92,9 @@ class _Player:
         rounds = []
         for first in range(0, count, num_envs):
             ids = first + np.arange(num_envs)
-            env_state, playing, stretches = self._reset(ids), ids < count, []
+            state, playing, stretches = self._reset(ids), ids < count, []
             while playing.any():
-                env_state, stretch = self._play(env_state, min(STRETCH, self.envs.env.horizon))
+                state, stretch = self._play(state, min(STRETCH, self.envs.env.horizon))
                 stretches.append(stretch)
                 playing = playing & ~stretch.done.any(axis=0)
             steps = jax.tree.map(lambda x: x.swapaxes(0, 1), join_steps(stretches))
@@ -101,32 +103,38 @@ class _Player:
         return join_steps(rounds)
 
     def steps(self, time: int, num_envs: int) -> Transition:
-        env_state, stretches = self._reset(np.arange(num_envs)), []
+        state, stretches = self._reset(np.arange(num_envs)), []
         for _ in range(1 if self.compiled else time):
-            env_state, stretch = self._play(env_state, time)
+            state, stretch = self._play(state, time)
             stretches.append(stretch)
         return join_steps(stretches)
 
-    def _start(self, ids: jax.Array) -> EnvState:
-        return self.envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(self.key, ids))
+    def _start(self, ids: jax.Array) -> Playing:
+        envs = self.envs.reset(jax.vmap(jax.random.fold_in, (None, 0))(self.key, ids))
+        return self._acting(len(ids))[1], envs
 
-    def _play(self, env_state: EnvState, length: int) -> tuple[EnvState, Transition]:
+    def _play(self, state: Playing, length: int) -> tuple[Playing, Transition]:
         """`length` steps of a compiled policy, or one of any other, as `[time, env]`."""
         if self.compiled:
-            env_state, steps = self._scan(env_state, length)
-            return env_state, jax.device_get(steps)
-        rows = unstack((env_state.obs, env_state.key, env_state.step))
-        env_state, step, _ = self._step(env_state, np.stack([self._act(np, *row) for row in rows]))
-        return env_state, jax.tree.map(lambda x: np.asarray(x)[None], step)
+            state, steps = self._rollout(state, length)
+            return state, jax.device_get(steps)
+        _, envs = state
+        rows = unstack((envs.obs, envs.key, envs.step))
+        envs, step = self._step(envs, np.stack([self._call(np, *row) for row in rows]))
+        return (None, envs), jax.tree.map(lambda x: np.asarray(x)[None], step.transition)
 
-    def _compiled_stretch(self, env_state: EnvState, length: int) -> tuple[EnvState, Transition]:
-        def step(env_state: EnvState, _: None) -> tuple[EnvState, Transition]:
-            act = jax.vmap(lambda *row: self._act(jnp, *row))
-            return self.envs.step(env_state, act(env_state.obs, env_state.key, env_state.step))[:2]
+    def _compiled_stretch(self, state: Playing, length: int) -> tuple[Playing, Transition]:
+        act, _ = self._acting(len(state[1].step))
+        memory, envs, steps = self.envs.rollout(act, *state, length)
+        return (memory, envs), steps.transition
 
-        return jax.lax.scan(step, env_state, length=length)
+    def _acting(self, count: int) -> tuple[Act, PyTree]:
+        if isinstance(self._policy, Policy):
+            return acting(self._policy.pure_step, self._policy.initial_memory, count)
+        call = jax.vmap(functools.partial(self._call, jnp))
+        return lambda _, envs: (None, call(envs.obs, envs.key, envs.step), None), None
 
-    def _act(self, arrays: Any, obs: PyTree, reset_key: jax.Array, step: jax.Array) -> Any:
+    def _call(self, arrays: Any, obs: PyTree, reset_key: jax.Array, step: jax.Array) -> Any:
         keys = []
         if self._takes_key:  # The next reset uses the first two children of this key.
             keys = [jax.random.fold_in(jax.random.fold_in(reset_key, 2), step)]

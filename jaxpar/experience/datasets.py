@@ -9,13 +9,11 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxpar.core.env import Env, GoalEnv
-from jaxpar.core.errors import JaxparError, import_extra
+from jaxpar.core.env import BaseEnv, BaseGoalEnv
+from jaxpar.core.errors import JaxparError, explained, import_extra
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import ACHIEVED, DESIRED, PyTree, Transition, by_path, shapes_of, show_shapes
-from jaxpar.envs.hosted_batch import batch_of
 from jaxpar.experience.episodes import join_steps, split_episodes
-from jaxpar.storage import files
 
 
 def check_vacant(path: str | Path) -> Path:
@@ -26,11 +24,11 @@ def check_vacant(path: str | Path) -> Path:
     return path
 
 
-def save_dataset(steps: Transition, env: Env, path: str | Path) -> Path:
+def save_dataset(steps: Transition, env: BaseEnv, path: str | Path) -> Path:
     """Write what `collect` gave to a new folder. An unfinished episode is marked as truncated."""
     minari, path = _minari(), check_vacant(path)
     name = re.sub(r"[^-\w]", "_", path.name)
-    with files.explained(f"cannot write {path}"):
+    with explained(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as partial:
             (whole := Path(partial).absolute() / name).mkdir()  # Minari fails on a relative path.
@@ -48,9 +46,11 @@ def save_dataset(steps: Transition, env: Env, path: str | Path) -> Path:
 
 
 @in_float32
-def load_dataset(path: str | Path, env: Env, limit: tuple[str, int] | None = None) -> Transition:
+def load_dataset(
+    path: str | Path, env: BaseEnv, limit: tuple[str, int] | None = None
+) -> Transition:
     """A dataset's episodes as flat steps of `env`. `limit` names a bound on their number."""
-    minari, path, like = _minari(), Path(path).expanduser(), batch_of(env).step_shapes()
+    minari, path, like = _minari(), Path(path).expanduser(), env.make_batch().step_shapes()
     storage_class = minari.dataset.minari_storage.MinariStorage
     try:
         about = storage_class.read_raw_metadata(path / "data")
@@ -94,7 +94,7 @@ def _as_minari(episode: Transition) -> dict[str, Any]:
     }
 
 
-def _check_spaces(storage: Any, env: Env) -> None:
+def _check_spaces(storage: Any, env: BaseEnv) -> None:
     def describe(space: spaces.Space) -> str:
         return (
             str(space)
@@ -113,15 +113,15 @@ def _infos(episode: dict[str, Any], like: Transition) -> dict[str, np.ndarray]:
     return by_path(infos if isinstance(like.info, dict) else infos.get("info"))
 
 
-def _check_unneeded(missing: list[str], steps: Transition, env: Env) -> None:
+def _check_unneeded(missing: list[str], steps: Transition, env: BaseEnv) -> None:
     """Minari's collector leaves infos out by default, and most rewards do not depend on them."""
-    if isinstance(env, GoalEnv):
+    if isinstance(env, BaseGoalEnv):
         verdict = jax.vmap(env.judge)(steps.next_obs[ACHIEVED], steps.obs[DESIRED], steps.info)
         if not np.allclose(verdict.reward, steps.reward, rtol=1e-4, atol=1e-6):
             raise JaxparError(f"its infos lack '{missing[0]}', which the task's reward needs")
 
 
-def _as_steps(episode: dict[str, Any], env: Env, like: Transition) -> Transition:
+def _as_steps(episode: dict[str, Any], env: BaseEnv, like: Transition) -> Transition:
     length, obs = len(episode["rewards"]), episode["observations"]
     if not 1 <= length <= env.horizon:
         raise JaxparError(

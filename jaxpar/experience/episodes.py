@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -27,8 +27,8 @@ def join_steps(parts: Sequence[Transition]) -> Transition:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def shard_episodes(steps: Transition, num_envs: int, length: int) -> Iterator[Transition]:
-    """Flat, whole episodes shared evenly among envs, as `[env, length]` rollouts.
+def shard_episodes(steps: Transition, num_envs: int, length: int) -> Transition:
+    """Flat, whole episodes shared evenly among envs, as `[env, rollout, length]`.
 
     Steps marked as diverged fill the gaps, since nothing learns from those.
     """
@@ -37,7 +37,6 @@ def shard_episodes(steps: Transition, num_envs: int, length: int) -> Iterator[Tr
     first, end = (np.searchsorted(envs, np.arange(num_envs), side) for side in ("left", "right"))
     blank = jax.tree.map(lambda x: np.zeros_like(x[:1]), steps)._replace(diverged=np.array([True]))
     steps = join_steps([steps, blank])
-    for start in range(0, (end - first).max(), length):
-        rows = first[:, None] + start + np.arange(length)
-        rows = np.where(rows < end[:, None], rows, total)
-        yield jax.tree.map(operator.itemgetter(rows), steps)
+    rows = first[:, None] + np.arange(-(-(end - first).max() // length) * length)
+    rows = np.where(rows < end[:, None], rows, total).reshape(num_envs, -1, length)
+    return jax.tree.map(operator.itemgetter(rows), steps)

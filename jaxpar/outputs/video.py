@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -14,20 +14,22 @@ import jax
 import mujoco
 import numpy as np
 
+from jaxpar.agents.policy import Policy
 from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.precision import in_float32
 from jaxpar.core.types import DESIRED, PyTree
+from jaxpar.core.user_code import GYMNASIUM
 from jaxpar.engine import machine
 from jaxpar.engine.seeds import check_seed, seed_keys
 from jaxpar.envs import TASKS
-from jaxpar.envs.making import GYMNASIUM, Task
+from jaxpar.envs.making import Task
 from jaxpar.envs.reference import make_reference
 from jaxpar.outputs.camera import Camera, gl_context
 from jaxpar.storage import files
-from jaxpar.storage.folder import Run
-from jaxpar.storage.policies import Policy, load_policy
-from jaxpar.storage.trust import env_of, task_of
+from jaxpar.storage.folder import AgentSource, Run
+from jaxpar.storage.policies import load_policy
+from jaxpar.storage.tasks import env_of, options_of, task_of
 
 MAX_RATE, MAX_SIDE = 34, 4096  # frames a second, and pixels
 MAX_GIF_PIXELS = 10**9  # A GIF is put together in memory.
@@ -44,6 +46,8 @@ def render(
     height: int = 480,
     camera: str | None = None,
     task: Task | None = None,
+    task_options: Mapping[str, Any] | None = None,
+    agent: AgentSource | None = None,
     physics: str = "auto",
     randomize: bool = True,
     seed: int = 0,
@@ -59,7 +63,8 @@ def render(
     machine.cache_compilations()
     import_extra("imageio_ffmpeg", "render")
     run = Run.open(run)
-    loaded, env = load_policy(run, policy), env_of(run, task, physics, randomize)
+    loaded = load_policy(run, policy, agent=agent, task=task)
+    env: Any = env_of(run, task, physics, randomize, task_options)
     loaded.check_fits(env)
     period = env.period or USUAL_PERIOD
     stride = math.ceil(1 / (MAX_RATE * period))
@@ -77,7 +82,8 @@ def render(
             shots = itertools.islice(_play(env, loaded, episodes, seed), 0, None, stride)
             frames: Iterator[np.ndarray] = itertools.starmap(lens.picture, shots)
         else:
-            shown = held.enter_context(_gymnasium_twin(task_of(run, task), width, height))
+            name, options = task_of(run, task), options_of(run, task, task_options)
+            shown = held.enter_context(_gymnasium_twin(name, options, width, height))
             frames = _film_gymnasium(shown, loaded, episodes, seed, stride)
         _write(frames, out, is_gif, stride * period)
     return out
@@ -86,11 +92,17 @@ def render(
 def _play(env: Env, policy: Policy, episodes: int, seed: int) -> Iterator[tuple[Any, Any]]:
     """Each step's pose and goal."""
     reset, (key,) = jax.jit(env.reset), seed_keys([seed], stream=2)
-    step = jax.jit(lambda state, obs: env.step(state, policy.pure(obs)))
+
+    @jax.jit
+    def step(state: PyTree, obs: PyTree, memory: PyTree) -> PyTree:
+        action, memory = policy.pure_step(obs, memory)
+        return *env.step(state, action), memory
+
     for episode in range(episodes):
         (state, obs), travelled = reset(jax.random.fold_in(key, episode)), 0
+        memory = policy.initial_memory
         for _ in range(env.horizon):
-            state, outcome = step(state, obs)
+            state, outcome, memory = step(state, obs, memory)
             obs, pose = outcome.obs, _pose_in(state)
             if outcome.diverged:
                 break
@@ -109,15 +121,18 @@ def _pose_in(state: PyTree) -> SimpleNamespace:
     raise JaxparError("to be rendered, a task must keep its PhysicsState within its state")
 
 
-def _gymnasium_twin(task: str, width: int, height: int) -> gymnasium.Env:
+def _gymnasium_twin(
+    task: str, options: Mapping[str, Any], width: int, height: int
+) -> gymnasium.Env:
     """A task with no MuJoCo model of its own is drawn by the Gymnasium task that it follows."""
     env_id = TASKS[task].reference if task in TASKS else task.partition(GYMNASIUM)[2]
     if not env_id:
         raise JaxparError(f"{task} has nothing to draw: it is not a MuJoCo task")
-    env = make_reference(env_id, render_mode="rgb_array")
+    options = {**options, "render_mode": "rgb_array"}
+    env = make_reference(env_id, **options)
     if hasattr(env.unwrapped, "mujoco_renderer"):
         gl_context(width, height).free()
-        return make_reference(env_id, render_mode="rgb_array", width=width, height=height)
+        return make_reference(env_id, **options | {"width": width, "height": height})
     return env
 
 
@@ -125,14 +140,15 @@ def _film_gymnasium(
     env: gymnasium.Env, policy: Policy, episodes: int, seed: int, stride: int
 ) -> Iterator[np.ndarray]:
     for episode in range(episodes):
-        obs, _ = env.reset(seed=seed + episode)
+        (obs, _), memory = env.reset(seed=seed + episode), None
         for step in itertools.count():
             if step % stride == 0:
                 try:
                     yield np.asarray(env.render())
                 except gymnasium.error.DependencyNotInstalled as error:
                     raise JaxparError(str(error)) from error
-            obs, _, terminated, truncated, _ = env.step(policy(obs)[()])
+            action, memory = policy.step(obs, memory)
+            obs, _, terminated, truncated, _ = env.step(action[()])
             if terminated or truncated:
                 break
 

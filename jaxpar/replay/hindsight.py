@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxpar.core.env import GoalEnv
+from jaxpar.core.env import BaseGoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, Transition, select
 from jaxpar.replay.ring import Ring, Slots
 
@@ -26,15 +26,19 @@ def choose_goals(
     return select(chosen, achieved, ring.read(ring.data.obs[DESIRED], slots))
 
 
-def relabeller(env: GoalEnv, ring: Ring) -> Callable[[Transition, jax.Array], Transition]:
+def relabeller(env: BaseGoalEnv, ring: Ring) -> Callable[[Transition, jax.Array], Transition]:
     """The function from a step and a goal to that step as it would have been with that goal."""
     wins = None if env.judges_termination else _winning(ring)
 
     def relabel(step: Transition, goal: jax.Array) -> Transition:
         verdict = env.judge(step.next_obs[ACHIEVED], goal, step.info)
         reward, terminated = jnp.asarray(verdict.reward, step.reward.dtype), verdict.terminated
-        if wins:  # Any other end, such as a fall, has nothing to do with the goal.
-            terminated = wins(reward) | (step.terminated & ~wins(step.reward))
+        if wins:
+            # Any other end, such as a crash, has nothing to do with the goal. It keeps its reward,
+            # since `compute_reward` may leave out its penalty, and crashing would then pay.
+            failed = step.terminated & ~wins(step.reward)
+            reward = jnp.where(failed, step.reward, reward)
+            terminated = wins(reward) | failed
         return step._replace(
             obs={**step.obs, DESIRED: goal},
             next_obs={**step.next_obs, DESIRED: goal},

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpar.core.env import GoalEnv
+from jaxpar.core.env import BaseGoalEnv
 from jaxpar.core.types import ACHIEVED, DESIRED, Transition
 from jaxpar.replay.ring import Ring, Slots, Span, count_before, draw_by_weight, write
 
@@ -54,7 +54,7 @@ class Region(NamedTuple):
 
 
 def count_moves(
-    env: GoalEnv, region: Region, starts: Region, far_weight: int, steps: Transition
+    env: BaseGoalEnv, region: Region, starts: Region, far_weight: int, steps: Transition
 ) -> jax.Array:
     """What each of some `[env, time]` steps counts for: 0, 1 or `far_weight`."""
 
@@ -91,7 +91,9 @@ class MotionCounts(NamedTuple):
     def create(cls, ring: Ring, rollout: Transition) -> "MotionCounts":
         return cls(Region.create(rollout), jnp.zeros_like(ring.lengths), jnp.zeros_like(ring.head))
 
-    def add(self, env: GoalEnv, ring: Ring, rollout: Transition, far_weight: int) -> "MotionCounts":
+    def add(
+        self, env: BaseGoalEnv, ring: Ring, rollout: Transition, far_weight: int
+    ) -> "MotionCounts":
         """Count the moves of a rollout that is about to be added to `ring`."""
         kept = ~rollout.diverged
         starts, goals = (

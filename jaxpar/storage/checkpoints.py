@@ -2,12 +2,13 @@
 
 import dataclasses
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.errors import JaxparError, explained
 from jaxpar.engine.metrics import MetricSums
 from jaxpar.engine.snapshots import NamedArrays
 from jaxpar.storage import files, migrations
@@ -25,6 +26,7 @@ class Progress:
     counted: MetricSums = field(default_factory=dict)
     """Training metrics since the last evaluation."""
     top_success: float = 0.0
+    top_return: float | None = None
     settings: dict[str, str] = field(default_factory=dict)
     agents: int = 1
     """How many trained side by side."""
@@ -50,21 +52,28 @@ class Checkpoint:
     def local(self, name: str, envs: range) -> np.ndarray | None:
         if not self.progress.env_steps:
             return None
-        size, version, parts = self.progress.shard_envs, self.progress.format, []
+        size, parts = self.progress.shard_envs, []
         for shard in range(envs.start // size, (envs.stop - 1) // size + 1):
-            found = files.read_arrays(
-                _shard_file(self.folder, shard),
-                lambda stored: migrations.renamed(version, stored) == name,
-            )
-            if not found and migrations.lacks_array(version, name):
+            found = self._read_local(shard, name)
+            if not found and migrations.lacks_array(self.progress.format, name):
                 return None
-            array = self._pick(dict(zip([name], found.values(), strict=False)), name)
+            array = self._pick(found, name)
             parts.append(array[max(0, envs.start - shard * size) : envs.stop - shard * size])
         return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
+    def has_local(self, name: str) -> bool:
+        return bool(self._read_local(0, name))
+
+    def _read_local(self, shard: int, name: str) -> dict[str, np.ndarray]:
+        def is_wanted(stored: str) -> bool:
+            return migrations.renamed(self.progress.format, stored) == name
+
+        found = files.read_arrays(_shard_file(self.folder, shard), is_wanted)
+        return dict(zip([name], found.values(), strict=False))
+
     def _pick(self, arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
         if name not in arrays:
-            raise JaxparError(f"{self.folder} has no {name}. Has the task changed?")
+            raise JaxparError(f"{self.folder} has no {name}. Has the task or the agent changed?")
         return arrays[name]
 
 
@@ -84,8 +93,19 @@ class Checkpoints:
         progress = Progress(**{"format": 1, **files.verify(folder / _SHARED)})
         for shard in range(0 if shared_only else progress.shards):
             files.verify(_shard_file(folder, shard))
-        arrays = migrations.upgraded(progress.format, files.read_arrays(folder / _SHARED))
+        arrays = files.read_arrays(folder / _SHARED)
+        arrays = migrations.upgraded(progress.format, arrays, progress.env_steps)
         return Checkpoint(progress, arrays, folder)
+
+    def newest_trained(self, report: Callable[[str], None]) -> Checkpoint:
+        """The newest whole shared state."""
+        for step in reversed(self.steps()):
+            try:
+                if (found := self.open(step, shared_only=True)).arrays:
+                    return found
+            except files.DamagedFileError as error:
+                report(f"{error}. Trying the checkpoint before it.")
+        raise JaxparError(f"{self.folder.parent} has no checkpoint of a trained agent")
 
     def write_local(self, step: int, shard: int, arrays: NamedArrays) -> None:
         self._withdraw(self._of(step))  # A damaged checkpoint of this step may be in the way.
@@ -106,7 +126,7 @@ class Checkpoints:
 
     @staticmethod
     def _withdraw(folder: Path) -> None:
-        with files.explained(f"cannot write to {folder}"):
+        with explained(f"cannot write to {folder}"):
             (folder / _SHARED).unlink(missing_ok=True)
 
 

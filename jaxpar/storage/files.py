@@ -10,21 +10,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from jaxpar.core.errors import JaxparError
+from jaxpar.core.errors import JaxparError, explained
+from jaxpar.core.types import as_json
 
 _ABOUT = "about"
 
 
 class DamagedFileError(JaxparError):
     """A file is missing, cut short or altered."""
-
-
-@contextlib.contextmanager
-def explained(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise JaxparError(f"{doing}: {error.strerror or error}") from error
 
 
 @contextlib.contextmanager
@@ -76,7 +69,7 @@ def write_arrays(
 
         for name, array in arrays:
             write(name, array)
-        write(_ABOUT, np.array(json.dumps(about)))
+        write(_ABOUT, np.array(as_json(about)))
 
 
 def verify(path: Path) -> dict[str, Any]:

@@ -1,10 +1,11 @@
-"""What a user's task was when a run began, so that a change to it is noticed."""
+"""What a user's task and agent were when a run began, so that a change to either is noticed."""
 
 import ast
 import contextlib
 import hashlib
 import importlib.util
 import inspect
+import itertools
 import json
 import math
 import operator
@@ -23,13 +24,13 @@ import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
 import jaxpar
-from jaxpar.core.env import Env
-from jaxpar.core.errors import JaxparError
-from jaxpar.core.hosted import HostedEnv
+from jaxpar.core.env import BaseEnv
+from jaxpar.core.errors import JaxparError, explained
+from jaxpar.envs.hosted import GymnasiumTask
 from jaxpar.storage import files
 from jaxpar.storage.folder import Run
 
-FILE, _SHOWN = "task.json", 4
+_SHOWN = 4
 _VERSIONED = ("jaxpar", "gymnasium", "gymnasium_robotics")  # A run records their versions.
 _LIBRARIES = [
     Path(folder).resolve()
@@ -53,11 +54,16 @@ class Fingerprint:
     """A weighted sum of each numeric attribute, and of each array of the model."""
 
     @classmethod
-    def of(cls, env: Env) -> "Fingerprint":
+    def of(cls, env: BaseEnv | type) -> "Fingerprint":
+        """Of a task, or of an agent's class."""
+        if isinstance(env, type):
+            kinds = [kind for kind in env.__mro__ if _is_the_users(kind, env)]
+            sources = _sources([kind.__module__ for kind in kinds])
+            return cls(env.__name__, dict(_methods(kinds)), dict(sources))
         task: Any = env
         attributes = dict(inspect.getmembers_static(env)) | {"period": None}  # It is cached late.
         name, modules, model = type(env).__name__, [], env.physics and env.physics.model
-        if isinstance(env, HostedEnv):
+        if isinstance(env, GymnasiumTask):
             task, (module, _, name) = env.source, env.name.rpartition(":")
             modules, model = [module], getattr(task, "model", None)
             attributes = {"horizon": env.horizon, **task.spec.kwargs}
@@ -68,13 +74,14 @@ class Fingerprint:
         if isinstance(model, mujoco.MjModel):
             values |= _arrays(model) | ({"substeps": env.physics.substeps} if env.physics else {})
         sources = _sources([*(kind.__module__ for kind in kinds), *modules])
-        return cls(name, dict(_methods(kinds)), dict(sources), dict(_sums(values)))
+        numbers = _lasting_sums(env, values) if isinstance(env, GymnasiumTask) else _sums(values)
+        return cls(name, dict(_methods(kinds)), dict(sources), dict(numbers))
 
     @classmethod
-    def read(cls, run: Run) -> "Fingerprint | None":
-        if not (path := run.path / FILE).exists():
+    def read(cls, path: Path) -> "Fingerprint | None":
+        if not path.exists():
             return None
-        with files.explained(f"cannot read {path}"):
+        with explained(f"cannot read {path}"):
             text = path.read_bytes()
         try:
             return cls(**json.loads(text))
@@ -85,7 +92,8 @@ class Fingerprint:
         """A file may have moved, and another machine may round a model's constants otherwise."""
         if self.name != before.name:
             return [f"its name, from {before.name} to {self.name},"]
-        methods = [k for k, code in self.methods.items() if before.methods.get(k, code) != code]
+        both = before.methods | self.methods
+        methods = [name for name in both if before.methods.get(name) != self.methods.get(name)]
         some_are_gone = set(before.sources.values()) - set(self.sources.values())
         known = before.sources.values()
         edited = [
@@ -99,18 +107,32 @@ class Fingerprint:
         return [*methods, *edited, *numbers]
 
 
-def record(runs: Iterable[Run], env: Env) -> None:
-    text = json.dumps(asdict(Fingerprint.of(env)), indent=1) + "\n"
-    for run in runs:
-        files.write_text(run.path / FILE, text)
+def files_of(*subjects: BaseEnv | type) -> dict[str, str]:
+    """The text of `task.json` for a task, and of `agent.json` for an agent's class."""
+    return {
+        f"{_kind(each)}.json": json.dumps(asdict(Fingerprint.of(each)), indent=1) + "\n"
+        for each in subjects
+    }
 
 
-def changes(run: Run, env: Env) -> str:
-    """A sentence on how `env` differs from the task that the run recorded, or else nothing."""
-    before = Fingerprint.read(run)
-    found = Fingerprint.of(env).changes_since(before) if before else []
+def record(runs: Iterable[Run], texts: dict[str, str]) -> None:
+    for run, (name, text) in itertools.product(runs, texts.items()):
+        files.write_text(run.path / name, text)
+
+
+def changes(run: Run, subject: BaseEnv | type) -> str:
+    """A sentence on how a task or an agent's class differs from the recorded one, or nothing."""
+    before = Fingerprint.read(run.path / f"{_kind(subject)}.json")
+    found = Fingerprint.of(subject).changes_since(before) if before else []
     shown = ", ".join(found[:_SHOWN]) + " and more" * (len(found) > _SHOWN)
-    return shown and f"The task is not the one that {run.path} was trained on: {shown} changed."
+    verb = "trained with" if isinstance(subject, type) else "trained on"
+    return shown and (
+        f"The {_kind(subject)} is not the one that {run.path} was {verb}: {shown} changed."
+    )
+
+
+def _kind(subject: BaseEnv | type) -> str:
+    return "agent" if isinstance(subject, type) else "task"
 
 
 def _is_the_users(kind: type, task: type) -> bool:
@@ -142,6 +164,8 @@ def _methods(kinds: list[type]) -> Iterator[tuple[str, str]]:
     for kind in kinds:
         for name, method in vars(kind).items():
             with contextlib.suppress(OSError, TypeError, SyntaxError):  # It has no such source.
+                if name.startswith("__") and name not in ("__init__", "__call__"):
+                    continue  # A dataclass writes these.
                 code = "if 1:\n" + textwrap.indent(inspect.getsource(method), " ")
                 yield f"{kind.__name__}.{name}", _digest(ast.parse(code))
 
@@ -169,6 +193,14 @@ def _arrays(model: mujoco.MjModel) -> dict[str, Any]:
     names = sorted({*MODEL_FIELDS, *_ASSETS})
     names = [n for n in names if not (n.startswith(_FOR_DRAWING) or n.endswith(_LOOKS))]
     return {f"model.{name}": operator.attrgetter(name)(model) for name in names}
+
+
+def _lasting_sums(env: GymnasiumTask, values: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    """A Gymnasium env may keep an episode's goal in its model, where each reset changes it."""
+    env.sample.reset(seed=0)
+    first = dict(_sums(values))
+    env.sample.reset(seed=1)
+    return ((name, total) for name, total in _sums(values) if total == first[name])
 
 
 def _sums(values: dict[str, Any]) -> Iterator[tuple[str, float]]:

@@ -8,21 +8,31 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
 
 import filelock
 
-from jaxpar.config import sweeps, toml_files
-from jaxpar.config.schema import Config, build, flatten
-from jaxpar.core.errors import JaxparError, unknown
-from jaxpar.storage import files, migrations
+from jaxpar.agents import AGENTS
+from jaxpar.agents.base import Agent
+from jaxpar.agents.naming import agent_name
+from jaxpar.config import sweeps
+from jaxpar.config.schema import AGENT_NAME, SWEEP, Config, as_list, build, to_text
+from jaxpar.config.stored import read_manifest, stored_settings
+from jaxpar.core.errors import JaxparError, explained, unknown
+from jaxpar.core.trust import if_trusted, trusted
+from jaxpar.core.user_code import short_name
+from jaxpar.storage import files
 from jaxpar.storage.migrations import FORMAT_VERSION
+
+AgentSource: TypeAlias = str | Agent | type[Agent]
 
 POLICIES = ("best", "latest")
 FAILURE = "failure.txt"
 _LOCK, _UNFINISHED, _METRICS = ".lock", ".creating", "metrics.jsonl"
-# What a run may have written by its first step, besides its manifest, config and task.
+_PART = re.compile(r"(\w[\w.,+=-]*/)*\w[\w.,+=-]*")
+# What a run may have written by its first step.
+_DESCRIPTIONS = ("run.json", "config.toml", "task.json", "agent.json")
 _FIRST_OUTPUTS = (_METRICS, FAILURE, "policy-*.npz", "checkpoints/step-0/*", "tensorboard/jaxpar.*")
 
 
@@ -39,7 +49,7 @@ class Run:
     def locked(self) -> Iterator[None]:
         """Keep other processes out. The system lets go of the lock however this one ends."""
         lock = filelock.FileLock(self.path / _LOCK, timeout=0.5)
-        with files.explained(f"cannot write to {self.path}"):
+        with explained(f"cannot write to {self.path}"):
             try:
                 lock.acquire()
             except filelock.Timeout:
@@ -62,7 +72,7 @@ class Run:
 
     def _check_vacant(self) -> None:
         path = self.path
-        with files.explained(f"cannot write to {path}"):
+        with explained(f"cannot write to {path}"):
             if (path / "run.json").exists():
                 if self._never_stepped():
                     return
@@ -89,9 +99,9 @@ class Run:
             return False
 
     def _clear(self) -> None:
-        with files.explained(f"cannot write to {self.path}"):
-            for run in dict.fromkeys([self, *self.members.values()]):
-                for pattern in ("run.json", "config.toml", "task.json", *_FIRST_OUTPUTS):
+        with explained(f"cannot write to {self.path}"):
+            for run in dict.fromkeys([self, *self.parts.values(), *self.members.values()]):
+                for pattern in (*_DESCRIPTIONS, *_FIRST_OUTPUTS):
                     for path in run.path.glob(pattern):
                         path.unlink()
             for folder in sorted(self.path.glob("**/"), reverse=True):
@@ -99,9 +109,10 @@ class Run:
                     folder.rmdir()
 
     def write_config(self, config: Config) -> None:
-        """Write this run's config and, for several seeds or a sweep, that of each member."""
-        for name, each in (sweeps.members(config) | {".": config}).items():
-            files.write_text(self.path / name / "config.toml", toml_files.to_toml(flatten(each)))
+        """Write this run's config, and that of each agent that trains side by side in it."""
+        members = {} if sweeps.in_turn(config) else sweeps.members(config)
+        for name, each in (members | {".": config}).items():
+            files.write_text(self.path / name / "config.toml", to_text(each))
 
     def write_manifest(self, provenance: Mapping[str, Any]) -> None:
         """This makes the folder a run, so it comes after all else that resuming needs."""
@@ -128,32 +139,56 @@ class Run:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        file = self.path / "run.json"
-        with files.explained(f"cannot read {file}"):
-            if not file.is_file():
-                raise JaxparError(f"{self.path} is not a run folder: it has no run.json")
-            text = file.read_bytes()
-        try:
-            manifest = json.loads(text)
-            return manifest | {"format": int(manifest["format"])}
-        except (ValueError, KeyError, TypeError) as error:
-            raise JaxparError(f"{file} is damaged: {error}") from error
+        return read_manifest(self.path)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting by its flat key, such as `agent.lr`. Reading them runs nobody's code."""
+        return stored_settings(self.path)
 
     @property
     def config(self) -> Config:
-        version, file = self.manifest["format"], self.path / "config.toml"
-        flat = toml_files.read(file)
-        sources = dict.fromkeys([*flat, "task"], str(file))
-        whole = flatten(build(flat, sources))
-        flat = migrations.added_settings(version, whole) | flat
-        if lost := [key for key, value in whole.items() if value is not None and key not in flat]:
-            raise JaxparError(f"{file} is damaged: it lacks {lost[0]}. Put that line back.")
-        return build(flat, sources)
+        return self.config_with(None)
+
+    def config_with(self, agent: AgentSource | None) -> Config:
+        """`agent` says where an agent of the user's own is now."""
+        settings = self.settings
+        settings[AGENT_NAME] = self.loadable_agent(str(settings.get(AGENT_NAME)), agent)
+        for name in as_list(settings.get(SWEEP + AGENT_NAME, ())):
+            self.loadable_agent(str(name), None)
+        return build(settings, dict.fromkeys(settings, str(self.path / "config.toml")))
+
+    def loadable_agent(self, stored: str, named: AgentSource | None) -> str:
+        """The agent that the user has `named` or else, if it is safe to load, the `stored` one."""
+        if named is None:
+            return if_trusted("agent", stored, self.path)
+        if (name := agent_name(named)) != stored and AGENTS.keys() & {name, stored}:
+            raise JaxparError(f"the agent of {self.path} is {stored}, and not {name}")
+        return trusted(name)
+
+    @property
+    def parts(self) -> dict[str, "Run"]:
+        """The runs that this one's sweep trains in turn, by their folders within it."""
+        names = self.manifest.get("parts", [])
+        if not all(isinstance(name, str) and _PART.fullmatch(name) for name in names):
+            raise JaxparError(f"{self.path / 'run.json'} is damaged: its parts are not its folders")
+        return {name: Run(self.path / name) for name in names}
 
     @property
     def members(self) -> dict[str, "Run"]:
         """The run of each agent, by its folder within this one. A lone agent's is `.`."""
-        return {name: Run(self.path / name) for name in sweeps.members(self.config)}
+        if parts := self.parts:
+            return {
+                str(PurePosixPath(folder, name)): member
+                for folder, part in parts.items()
+                for name, member in part.members.items()
+            }
+        settings = self.settings
+        sweep = {
+            k.removeprefix(SWEEP): as_list(v) for k, v in settings.items() if k.startswith(SWEEP)
+        }
+        names = sweeps.side_by_side(settings["seed"], settings["seeds"], sweep)
+        return {name: Run(self.path / name) for name in names}
 
     def alone(self) -> "Run":
         """This run, which must be that of a single agent."""
@@ -177,14 +212,14 @@ class Run:
     def _logged(self) -> dict[int, dict[str, float] | None]:
         """By line number, with None for a line that is not an evaluation."""
         path = self.path / _METRICS
-        with files.explained(f"cannot read {path}"):
+        with explained(f"cannot read {path}"):
             text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
         lines = enumerate(text.splitlines(), start=1)
         return {number: _evaluation(line) for number, line in lines if line.strip()}
 
     def log(self, metrics: Mapping[str, float]) -> None:
         path = self.path / _METRICS
-        with files.explained(f"cannot write {path}"), path.open("a", encoding="utf-8") as file:
+        with explained(f"cannot write {path}"), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(metrics) + "\n")
             files.sync(file)
 
@@ -198,7 +233,7 @@ class Run:
 
     def keep_copy(self, env_steps: int) -> None:
         """Of the metrics and the policies, before a resume from `env_steps` replaces some."""
-        with files.explained(f"cannot write to {self.path}"):
+        with explained(f"cannot write to {self.path}"):
             folder = _claim(self.path / "superseded" / f"from-step-{env_steps}")
             for path in (*self.path.glob(_METRICS), *self.path.glob("policy-*.npz")):
                 with files.replacing(folder / path.name) as copy:
@@ -220,8 +255,8 @@ def _evaluation(line: str) -> dict[str, float] | None:
 
 
 def fresh_folder(task: str) -> Path:
-    name = re.sub(r"[^\w.-]", "-", task.rpartition(":")[2].partition("#")[0])
-    with files.explained("cannot write to runs"):
+    name = re.sub(r"[^\w.-]", "-", short_name(task))
+    with explained("cannot write to runs"):
         return _claim(Path(f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"))
 
 

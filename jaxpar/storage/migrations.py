@@ -1,8 +1,6 @@
-"""What a run of format 1 means today. Its files are upgraded in memory, as they are read."""
+"""What the arrays of format 1 mean today. They are upgraded in memory, as they are read."""
 
 import re
-from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -11,18 +9,24 @@ from jaxpar.physics.state import OPTIONAL
 FORMAT_VERSION = 2
 
 _MIN_STD = 0.01
-_SETTINGS = {"agent.min_std": _MIN_STD, "agent.normalize_rewards": False, "replay.far_weight": 1}
+_PPO_MOMENT = r"learner/optimizer/1/0/(mu|nu)"
 _RENAMED = {
     "learner/adapter/": "learner/codec/",
-    r"learner/(\w+/)?optimizer/": r"learner/\1opt_state/",
     "learner/reward_range": "learner/rewards/range",
+    r"learner/(actor|critics?)/optimizer/": r"learner/\1/opt_state/",
+    r"learner/params/(actor|critic)/": r"learner/\1/params/network/",
+    "learner/params/": "learner/actor/params/",
+    rf"{_PPO_MOMENT}/(actor|critic)/": r"learner/\2/opt_state/0/\1/network/",
+    rf"{_PPO_MOMENT}/": r"learner/actor/opt_state/0/\1/",
     "local/actors/worlds/total_reward": "local/actors/env_state/episode_return",
     "local/actors/worlds/": "local/actors/env_state/",
-    "local/replay/moves/": "local/replay/motion_counts/",
+    "local/replay/moves/": "local/replay/sampler/",
+    "local/replay/choice/": "local/replay/extras/",
 }
 # Format 1 kept none of these, so they start as in a new run.
 _ADDED_ARRAYS = re.compile(
-    rf"learner/rewards/.*|local/actors/env_state/state/(.*/)?({'|'.join(OPTIONAL)})"
+    r"learner/rewards/.*|learner/schedule/steps"
+    rf"|local/actors/env_state/state/(.*/)?({'|'.join(OPTIONAL)})"
 )
 
 
@@ -33,17 +37,14 @@ def renamed(version: int, name: str) -> str:
     return name
 
 
-def added_settings(version: int, known: Collection[str]) -> dict[str, Any]:
-    """Of the `known` settings, the values that a run of that format had without saying so."""
-    return {key: value for key, value in _SETTINGS.items() if key in known and version < 2}
-
-
 def lacks_array(version: int, name: str) -> bool:
     return version < 2 and bool(_ADDED_ARRAYS.fullmatch(name))
 
 
-def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays of a policy, or of a checkpoint's shared state."""
+def upgraded(
+    version: int, arrays: dict[str, np.ndarray], env_steps: int = 0
+) -> dict[str, np.ndarray]:
+    """The arrays of a policy, or the shared state of a checkpoint after `env_steps`."""
     if version >= 2:
         return arrays
     arrays = {renamed(version, name): array for name, array in arrays.items()}
@@ -52,4 +53,8 @@ def upgraded(version: int, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarra
     if "learner/schedule/left" in arrays:
         done = arrays.pop("learner/schedule/length") - arrays.pop("learner/schedule/left")
         arrays["learner/schedule/steps"] = np.array([0, done], np.uint32)
+    if (count := arrays.pop("learner/optimizer/1/0/count", None)) is not None:
+        arrays |= {f"learner/{each}/opt_state/0/count": count for each in ("actor", "critic")}
+    if env_steps:
+        arrays["env_steps"] = np.array(divmod(env_steps, 2**32), np.uint32)
     return arrays

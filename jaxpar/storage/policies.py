@@ -1,78 +1,98 @@
-"""A trained policy, and its file: plain arrays, so loading one runs nobody's code."""
+"""A policy's file, which is plain arrays, and a run's policy or whole learner from its files."""
 
-import functools
+import contextlib
+import logging
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
-import numpy as np
 from flax import traverse_util
+from jax.tree_util import Partial
 
 from jaxpar.agents.base import Agent
-from jaxpar.config.schema import agent_settings, build_agent
-from jaxpar.core.env import Env
+from jaxpar.agents.learner import Learner
+from jaxpar.agents.naming import agent_class, agent_name
+from jaxpar.agents.policy import Policy
 from jaxpar.core.errors import JaxparError
-from jaxpar.core.precision import in_float32, with_exact_products
-from jaxpar.core.types import PyTree, by_path, shapes_of, show_shapes
-from jaxpar.storage import files, migrations
-from jaxpar.storage.folder import Run
+from jaxpar.core.precision import in_float32
+from jaxpar.core.settings import checked_group
+from jaxpar.core.types import by_path
+from jaxpar.envs.making import Task
+from jaxpar.storage import files, fingerprint, migrations
+from jaxpar.storage.checkpoints import Checkpoints
+from jaxpar.storage.folder import AgentSource, Run
+from jaxpar.storage.tasks import env_of, is_own_task
 
 
-class Policy:
-    """`policy(obs)` is the deterministic action for a raw observation, or for a batch of them."""
-
-    def __init__(
-        self,
-        agent: Agent,
-        params: dict[str, Any],
-        shapes: dict[str, tuple[int, ...]],
-        period: float | None,
-    ):
-        self.agent, self.params, self.observation_shapes = agent, params, shapes
-        self.period = period
-        """The seconds between its actions, if its task has a clock."""
-        self.pure = with_exact_products(functools.partial(agent.policy, params))
-        """The same for one observation, as a JAX function for `jit` and `vmap`."""
-        self._compiled = {False: jax.jit(self.pure), True: jax.jit(jax.vmap(self.pure))}
-
-    @in_float32
-    def __call__(self, obs: PyTree) -> np.ndarray:
-        obs = jax.tree.map(np.asarray, obs, is_leaf=lambda part: isinstance(part, list))
-        given, wanted = shapes_of(obs), self.observation_shapes
-        read = {name: shape for name, shape in given.items() if name in wanted}
-        batch = next(iter(read.values()), ())[:1]
-        if read not in (wanted, {name: batch + shape for name, shape in wanted.items()}):
-            raise JaxparError(
-                f"this policy takes observations of shape {show_shapes(wanted)}, with or without a "
-                f"batch axis, but got {show_shapes(given)}"
-            )
-        return np.array(self._compiled[read != wanted](obs))
-
-    def check_fits(self, env: Env | gymnasium.Env) -> None:
-        action, space = self(env.observation_space.sample()), env.action_space
-        if action.shape != space.shape:
-            raise JaxparError(f"the policy's actions have shape {action.shape}, not {space}")
-
-    def save(self, path: Path, **about: Any) -> None:
-        about |= {"observation_shapes": self.observation_shapes, "period": self.period}
-        about |= {"format": migrations.FORMAT_VERSION, "agent": agent_settings(self.agent)}
-        files.write_arrays(path, by_path(self.params).items(), about)
+def save_policy(policy: Policy, path: Path, **about: Any) -> None:
+    about |= {
+        "format": migrations.FORMAT_VERSION,
+        "agent": {"name": agent_name(policy.agent), **vars(policy.agent)},
+        "observation_shapes": policy.observation_shapes,
+        "period": policy.period,
+        "metadata": dict(policy.metadata),
+        "goal_features": "goal_features" in policy.params,
+    }
+    files.write_arrays(path, by_path(policy.params).items(), about)
 
 
-def load_policy(run: str | Path | Run, which: str = "best") -> Policy:
-    """A run's policy: the `best` by its evaluations, or the `latest`."""
+@in_float32
+def load_policy(
+    run: str | Path | Run,
+    which: str = "best",
+    *,
+    agent: AgentSource | None = None,
+    task: Task | None = None,
+) -> Policy:
+    """A run's policy: the `best` by its evaluations, or the `latest`.
+
+    `agent` says where an agent of your own is, if the run cannot. `task` does the same for a task,
+    which is needed only if it has `goal_features`.
+    """
     run = Run.open(run).alone()
     path = run.policy_file(which)
     if not path.exists():
         raise JaxparError(f"{run.path} has no policy yet. One is saved at each evaluation.")
     about = files.verify(path)
-    shapes = {name: tuple(shape) for name, shape in about["observation_shapes"].items()}
     arrays = migrations.upgraded(about.get("format", 1), files.read_arrays(path))
-    agent = build_agent(about["agent"]) if "agent" in about else run.config.agent
-    return Policy(agent, traverse_util.unflatten_dict(arrays, sep="/"), shapes, about["period"])
+    params = traverse_util.unflatten_dict(arrays, sep="/")
+    if about.get("goal_features"):
+        env = env_of(run, task if is_own_task(run, task) else None, randomize=False)
+        if not (features := getattr(env, "goal_features", None)):
+            raise JaxparError(f"{run.path} was trained with goal_features, which its task has lost")
+        params["goal_features"] = Partial(features)
+    if settings := about.get("agent"):
+        kind = agent_class(run.loadable_agent(settings.pop("name"), agent))
+        _warn_if_changed(run, kind)
+        loaded = checked_group(kind, "agent.", settings)
+    else:
+        loaded = run.config_with(agent).agent
+    shapes = {name: tuple(shape) for name, shape in about["observation_shapes"].items()}
+    return Policy(loaded, params, shapes, about["period"], about.get("metadata", {}))
 
 
-def seen_shapes(env: Env) -> dict[str, tuple[int, ...]]:
-    shapes = shapes_of(env.observation_space.sample())
-    return {path: shape for path, shape in shapes.items() if env.policy_sees(path)}
+@in_float32
+def load_agent(
+    run: str | Path | Run, *, agent: AgentSource | None = None, task: Task | None = None
+) -> Learner:
+    """The whole learner of a run's newest checkpoint: its parameters, values and policy."""
+    run = Run.open(run).alone()
+    loaded = run.config_with(agent).agent
+    _warn_if_changed(run, type(loaded))
+    checkpoint = Checkpoints(run).newest_trained(logging.getLogger("jaxpar").warning)
+    with contextlib.closing(env_of(run, task, randomize=False)) as env:
+        fresh = jax.jit(lambda key: loaded.init(key, env))(jax.random.PRNGKey(0))
+    leaves = []
+    for name, like in by_path({"learner": fresh}).items():
+        leaves.append(like if (stored := checkpoint.shared(name)) is None else stored)
+        if leaves[-1].shape != like.shape:
+            raise JaxparError(
+                f"{name} is {leaves[-1].shape} in {run.path}, and {like.shape} for this task and "
+                "agent. Has one of them changed?"
+            )
+    return Learner(loaded, jax.tree.unflatten(jax.tree.structure(fresh), leaves), env)
+
+
+def _warn_if_changed(run: Run, kind: type[Agent]) -> None:
+    if changes := fingerprint.changes(run, kind):
+        logging.getLogger("jaxpar").warning(changes)

@@ -3,8 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from jaxpar.core.errors import import_extra
-from jaxpar.storage import files
+from jaxpar.core.errors import explained, import_extra
 from jaxpar.storage.folder import Run
 
 
@@ -18,7 +17,7 @@ class Board:
         )
         history = run.metrics
         self._zero = time.time() - (history[-1]["wall_s"] if history else 0)
-        with files.explained(f"cannot write to {self._folder}"):
+        with explained(f"cannot write to {self._folder}"):
             self._folder.mkdir(exist_ok=True)
             for old in self._folder.glob("jaxpar.out.tfevents.*"):
                 old.unlink()
@@ -28,7 +27,7 @@ class Board:
 
     def write(self, lines: Iterable[Mapping[str, float]]) -> None:
         event, scalar = self._library.proto.event_pb2.Event, self._library.summary.scalar
-        with files.explained(f"cannot write to {self._folder}"):
+        with explained(f"cannot write to {self._folder}"):
             for line in lines:
                 when = {"step": line["env_steps"], "wall_time": self._zero + line["wall_s"]}
                 for name in line.keys() - {"env_steps"}:

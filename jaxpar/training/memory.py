@@ -47,21 +47,22 @@ class Memory:
             )
 
 
-def estimate(trainer: Runner) -> Memory:
-    shared, local = trainer.state_shapes
-    sizes, learners = trainer.program.sizes, own(trainer.learners)
-    agents, share = len(shared.key), len(learners) / len(trainer.learners)
+def estimate(runner: Runner) -> Memory:
+    shared, local = runner.state_shapes
+    sizes, learners = runner.program.sizes, own(runner.learners)
+    agents, share = len(shared.key), len(learners) / len(runner.learners)
     # For one step of every agent, spread over the processes as the envs are.
     step = 2 * _bytes(local.actors.env_state.obs) / sizes.num_envs + agents * share * _STEP_EXTRAS
     # A layer's activations are as wide as its bias, and the optimiser's copies cover gradients.
     row = _bytes([leaf for leaf in jax.tree.leaves(shared.learner) if leaf.ndim == 2])
-    physics = trainer.program.envs.env.physics
+    physics = runner.program.envs.env.physics
     working = agents * share * sizes.num_envs * (physics.working_bytes if physics else 0)
+    batch = sizes.batch_size * runner.program.replay.steps_in_row
     parts = {
-        "rollout" if shared.agent.on_policy else "replay": _bytes(local.replay),
-        "batches": 2 * step * sizes.updates * sizes.batch_size,
+        "rollout" if runner.program.replay.on_policy else "replay": _bytes(local.replay),
+        "batches": 2 * step * sizes.updates * batch,
         "envs": 2 * (_bytes(local.actors) + step * sizes.num_envs * sizes.rollout_steps) + working,
-        "networks": 2 * len(learners) * _bytes(shared) + row * share * sizes.batch_size,
+        "networks": 2 * len(learners) * _bytes(shared) + row * share * batch,
     }
     if learners[0].platform == "cpu":
         parts["checkpointing"] = 2 * max(map(_bytes, jax.tree.leaves(local)))

@@ -4,13 +4,16 @@ import contextlib
 import math
 
 import jax
+import numpy as np
 
+from jaxpar.agents.policy import Policy
 from jaxpar.config.schema import Config
+from jaxpar.core.types import PyTree
 from jaxpar.engine.metrics import MetricSums, accumulate, means
 from jaxpar.storage import files
 from jaxpar.storage.checkpoints import Checkpoints, Progress
 from jaxpar.storage.folder import FAILURE, Run
-from jaxpar.storage.policies import Policy
+from jaxpar.storage.policies import save_policy
 from jaxpar.storage.tensorboard import Board
 
 _NO_SCORE = (-math.inf, -math.inf)
@@ -23,6 +26,7 @@ class Recorder:
     def __init__(self, config: Config, run: Run, progress: Progress, failure: str | None):
         self.config, self.run, self.failure = config, run, failure
         self.counted, self.top_success = progress.counted, progress.top_success
+        self.top_return = progress.top_return
         self.checkpoints = Checkpoints(run)
         # That of step 0 goes once there is another, so that a resume never silently starts over.
         self._kept = [step for step in self.checkpoints.steps() if 0 < step <= progress.env_steps]
@@ -35,7 +39,10 @@ class Recorder:
 
     @property
     def finished(self) -> bool:
-        return bool(self.failure) or self.top_success >= (self.config.stop_at_success or math.inf)
+        config = self.config
+        goals = (self.top_success, config.stop_at_success), (self.top_return, config.stop_at_return)
+        reached = (top >= goal for top, goal in goals if top is not None and goal is not None)
+        return bool(self.failure) or any(reached)
 
     def rewind(self, env_steps: int) -> None:
         if self._writes:
@@ -46,7 +53,7 @@ class Recorder:
 
     def choose_best_anew(self, env_steps: int, scores: dict[str, float], policy: Policy) -> None:
         """Scores in another task say nothing of which policy is the best at this one."""
-        self._best, self.top_success = _NO_SCORE, 0.0
+        self._best, self.top_success, self.top_return = _NO_SCORE, 0.0, None
         if self._writes:
             self.run.keep_copy(env_steps)
         self._keep_if_best(scores, policy)
@@ -58,7 +65,8 @@ class Recorder:
     def count(self, rows: MetricSums) -> None:
         self.counted = accumulate(self.counted, rows)
 
-    def check_learner(self, env_steps: int, finite: bool) -> None:
+    def check_learner(self, env_steps: int, state: PyTree) -> None:
+        finite = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state))
         losses = (value for name, value in means(self.counted).items() if name.startswith("learn/"))
         if not (finite and all(map(math.isfinite, losses))):
             self._fail(
@@ -101,7 +109,7 @@ class Recorder:
 
     def save_latest(self, policy: Policy) -> None:
         if self._writes:
-            policy.save(self.run.policy_file("latest"))
+            save_policy(policy, self.run.policy_file("latest"))
 
     def prune(self, newest: int) -> None:
         """Remove what a new checkpoint has outdated."""
@@ -113,9 +121,11 @@ class Recorder:
         score = (scores.get("eval/success", 0.0), scores["eval/return"])
         if scores.get("eval/diverged", 0.0) > 0.5:
             score = _NO_SCORE
+        elif self.top_return is None or score[1] > self.top_return:
+            self.top_return = score[1]
         self.top_success, self._best = max(self.top_success, score[0]), max(self._best, score)
         if self._writes and score == self._best:
-            policy.save(self.run.policy_file("best"), score=score)
+            save_policy(policy, self.run.policy_file("best"), score=score)
 
     def _fail(self, reason: str) -> None:
         """From now on this agent replaces no policy and no checkpoint."""

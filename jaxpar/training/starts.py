@@ -2,23 +2,22 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
+import jax
 
-from jaxpar.config.schema import Config, fixed_settings, flatten
+from jaxpar.config.schema import AGENT_NAME, Config, fixed_settings
 from jaxpar.config.sweeps import members
-from jaxpar.core.errors import JaxparError
-from jaxpar.core.types import by_path
+from jaxpar.core.errors import JaxparError, explained
 from jaxpar.engine.hosts import failing_together, gather_text
-from jaxpar.experience.stored import Preload, preloads
+from jaxpar.storage import fingerprint
 from jaxpar.storage.checkpoints import Checkpoint, Checkpoints, Progress
-from jaxpar.storage.files import DamagedFileError, explained
+from jaxpar.storage.files import DamagedFileError
 from jaxpar.storage.folder import FAILURE, Run
-from jaxpar.training.trainer import Plan
-
-Report = Callable[[str], None]
+from jaxpar.training.plan import Plan
+from jaxpar.training.warm_starts import Preload, Report, preloads, trained_agent
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,10 @@ class Start:
     """Why the other members no longer train."""
     preloads: list[Preload] = field(default_factory=list)
     """Only at step 0. A later checkpoint already holds them."""
-    task_changed: bool = False
+    changes: dict[str, str] = field(default_factory=dict)
+    """How the `task` and the `agent` differ from those that the run recorded, if they do."""
+    fingerprints: dict[str, str] = field(default_factory=dict)
+    """The files that will record them as they are now."""
 
     @property
     def progress(self) -> Progress:
@@ -38,41 +40,16 @@ class Start:
 
 def new_start(plan: Plan, report: Report) -> Start:
     config, agents = plan.config, members(plan.config)
-    arrays = _trained_agent(plan, Run.open(config.init_from), report) if config.init_from else {}
-    checkpoints = {
-        name: Checkpoint(Progress(settings=fixed_settings(each), agents=len(agents)), arrays)
-        for name, each in agents.items()
-    }
-    return Start(checkpoints, preloads=preloads(plan))
-
-
-def _trained_agent(plan: Plan, source: Run, report: Report) -> dict[str, np.ndarray]:
-    store = Checkpoints(source.alone())
-    found = None
-    for step in reversed(store.steps()):
-        try:
-            found = store.open(step, shared_only=True).arrays
-            break
-        except DamagedFileError as error:
-            report(f"{error}. Trying the checkpoint before it.")
-    if not found:
-        raise JaxparError(f"{source.path} has no checkpoint of a trained agent to start from")
-
-    learner = plan.config.agent.transferable(plan.trainer.state_shapes[0].learner)
-    wanted = {name: leaf.shape[1:] for name, leaf in by_path({"learner": learner}).items()}
-    whole = by_path({"learner": plan.trainer.state_shapes[0].learner})
-    given = {name: array.shape for name, array in found.items() if name.startswith("learner/")}
-    for name in [*wanted, *(given.keys() - whole.keys())]:
-        if given.get(name) != wanted.get(name):
-            raise JaxparError(
-                f"the agent of {source.path} does not fit: {name} is {given.get(name, 'absent')} "
-                f"there and {wanted.get(name, 'absent')} here. Both runs need the same agent.name "
-                "and agent.hidden, and tasks with the same observation and action shapes."
-            )
-    floor = found["learner/codec/public/normalizer/min_std"]
-    if any(floor != np.float32(flatten(m)["agent.min_std"]) for m in members(plan.config).values()):
-        report(f"The networks of {source.path} keep the agent.min_std that they had, {floor:g}.")
-    return {name: found[name] for name in wanted}
+    like = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), plan.runner.state_shapes[0].learner
+    )
+    with failing_together():
+        arrays = trained_agent(config, like, report)
+        checkpoints = {
+            name: Checkpoint(Progress(settings=fixed_settings(each), agents=len(agents)), arrays)
+            for name, each in agents.items()
+        }
+        return Start(checkpoints, preloads=preloads(config, plan.runner.program))
 
 
 def latest_start(run: Run, plan: Plan, report: Report) -> Start:
@@ -103,7 +80,15 @@ def latest_start(run: Run, plan: Plan, report: Report) -> Start:
         for name, checkpoint in found.items():
             _check_unchanged(run, checkpoint.progress, agents[name])
         with failing_together():
-            return Start(found, failures, [] if step else preloads(plan))
+            subjects: dict[str, Any] = {"task": plan.env, "agent": type(plan.config.agent)}
+            changes = {kind: fingerprint.changes(run, each) for kind, each in subjects.items()}
+            return Start(
+                found,
+                failures,
+                [] if step else preloads(plan.config, plan.runner.program),
+                {kind: change for kind, change in changes.items() if change},
+                fingerprint.files_of(*subjects.values()),
+            )
     raise JaxparError(
         f"{run.path} has no whole checkpoint, and has been left as it is. Its policies and "
         f"metrics can still be used. To repeat the run, train from {run.path / 'config.toml'}."
@@ -149,7 +134,8 @@ def _common_steps(
 def _check_unchanged(run: Run, progress: Progress, config: Config) -> None:
     now = fixed_settings(config)
     for key, then in progress.settings.items():
-        if now.get(key) != then:
+        # A user's agent may have moved, and its fingerprint tells whether it is the same.
+        if now.get(key) != then and not (key == AGENT_NAME and ":" in then and ":" in now[key]):
             raise JaxparError(
                 f"{run.path / 'config.toml'}: {key} is {now.get(key)}, but the run was made with "
                 f"{then}. Put it back, or start a new run with --init-from."

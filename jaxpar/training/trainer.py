@@ -1,210 +1,191 @@
-"""What a config adds up to on this machine, worked out and checked before anything compiles."""
+"""Training as pure functions of a state."""
 
 import dataclasses
-import math
-from dataclasses import dataclass
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from jaxpar.config.schema import AGENT_NAME, Config, flatten
-from jaxpar.config.sweeps import members
-from jaxpar.core.env import Env, GoalEnv
-from jaxpar.core.errors import JaxparError
-from jaxpar.core.hosted import HostedEnv
-from jaxpar.engine.contract import check_contract
-from jaxpar.engine.devices import cpu_cores, describe, find_devices, own
-from jaxpar.engine.hosts import process_count
-from jaxpar.engine.overlap import OverlappedRunner
-from jaxpar.engine.program import Program, Sizes
-from jaxpar.engine.runner import Runner
-from jaxpar.envs import TASKS
-from jaxpar.envs.hosted_batch import batch_of
-from jaxpar.envs.making import GYMNASIUM, check_physics, make
-from jaxpar.physics import Backend
-from jaxpar.replay import Minibatches, ReplayBuffer
-from jaxpar.replay.base import Replay
-from jaxpar.training.memory import Memory, estimate
+import jax
+import jax.numpy as jnp
+import numpy as np
 
-_MAIN_SETTINGS = [
-    f"agent.{name}"
-    for name in (
-        "hidden",
-        "lr",
-        "gamma",
-        "tau",
-        "noise",
-        "action_penalty",
-        "epsilon",
-        "initial_std",
-    )
-]
+from jaxpar.agents.base import Agent
+from jaxpar.agents.hyperparameters import is_traced
+from jaxpar.agents.learner import Learner
+from jaxpar.agents.policy import Policy
+from jaxpar.config.loading import Source, load_config
+from jaxpar.config.schema import Config
+from jaxpar.core import counter
+from jaxpar.core.collectives import sum_over_devices
+from jaxpar.core.errors import JaxparError, unknown
+from jaxpar.core.precision import in_float32
+from jaxpar.core.settings import checked
+from jaxpar.core.types import Metrics, PyTree, by_path
+from jaxpar.core.user_code import GYMNASIUM
+from jaxpar.engine.devices import pmap, shard
+from jaxpar.engine.evaluation import play_episodes
+from jaxpar.engine.metrics import MetricSums
+from jaxpar.engine.program import Local, Shared
+from jaxpar.training.assembly import assemble
+from jaxpar.training.warm_starts import Preload, preloads, trained_agent
 
 
-@dataclass(frozen=True)
-class Plan:
-    config: Config
-    """With the device count and the physics resolved."""
-    trainer: Runner
+class TrainerState(NamedTuple):
+    shared: Shared
+    local: Local
+    """Envs and replay. On several devices its arrays start with the device axis."""
 
     @property
-    def env(self) -> Env:
-        return self.trainer.program.envs.env
-
-    @property
-    def sizes(self) -> Sizes:
-        return self.trainer.program.sizes
-
-    @property
-    def iteration_steps(self) -> int:
-        return self.sizes.num_envs * self.sizes.rollout_steps
-
-    @property
-    def iterations(self) -> int:
-        return -(-self.config.total_steps // self.iteration_steps)
-
-    @property
-    def eval_iterations(self) -> int:
-        return max(1, round(self.config.eval_every / self.iteration_steps))
-
-    @property
-    def memory(self) -> Memory:
-        return estimate(self.trainer)
-
-    def updates_after(self, iterations: int) -> int:
-        return max(0, iterations - self.sizes.warmup_iterations) * self.sizes.updates
-
-    def summary(self) -> dict[str, str]:
-        config, sizes = self.config, self.sizes
-        drawn = sizes.updates * sizes.batch_size
-        env = self.env
-        relabels = isinstance(env, GoalEnv) and not config.agent.on_policy
-        her = f", HER {config.replay.her}" * relabels
-        count = len(members(config))
-        seeds = f"{count} agents from seed {config.seed}" if count > 1 else f"seed {config.seed}"
-        device = describe(self.trainer.devices)
-        if config.overlap:
-            apart = self.trainer.collectors != self.trainer.learners
-            device += ", half collecting" if apart else "; overlap gains only on an even number"
-        updates = f"{sizes.updates:,} updates of {sizes.batch_size:,}"
-        updates += f" (replay ratio {drawn / self.iteration_steps:.3g})"
-        return {
-            "task": f"{config.task}, {flatten(config)[AGENT_NAME]}{her}, {seeds}",
-            "agent": _describe_agent(config),
-            "device": device,
-            "physics": _describe_physics(config, env),
-            "iteration": f"{sizes.num_envs:,} envs x {sizes.rollout_steps} steps = "
-            f"{self.iteration_steps:,} env steps, then "
-            + ("one update" if config.agent.episodic else updates),
-            "run": f"{self.iterations:,} iterations: {self.iterations * self.iteration_steps:,} "
-            f"env steps, {self.updates_after(self.iterations):,} updates",
-            "memory": str(self.memory),
-        }
+    def learner(self) -> PyTree:
+        """The agent's own state: networks, optimisers and normalisers."""
+        return self.shared.learner
 
 
-def make_plan(config: Config, task: str | None = None) -> Plan:
-    """`task` is where the config's task is found, if that is no longer under its own name."""
-    _check_agent(config)
-    if (task := task or config.task).startswith(GYMNASIUM):
-        config = _on_one_device(config)
-    kind = OverlappedRunner if config.overlap else Runner
-    devices = find_devices(config.platform, config.devices)
-    learners = len(kind.divide(devices)[1])
-    shared_out = ["num_envs"] if config.agent.episodic else ["num_envs", "batch_size"]
-    uneven = [name for name in shared_out if getattr(config, name) % learners]
-    if (
-        uneven
-        and config.devices == "auto"
-        and devices[0].platform == "cpu"
-        and process_count() == 1
-    ):
-        devices = devices[:1]
-    elif uneven:
-        size = getattr(config, uneven[0])
-        raise JaxparError(
-            f"{uneven[0]} {size} does not divide among {learners} devices. Use a multiple of "
-            f"{learners}, such as {size + -size % learners}."
-        )
-    threads = max(1, cpu_cores() // len(own(devices)))
-    backend = Backend.choose(config.physics, devices[0].platform, threads)
-    env = make(task, backend, randomize=config.randomize, workers=config.workers)
-    if task not in TASKS:
-        check_contract(env)
-    if env.physics:
-        check_physics(env, config.physics)
-    if config.stop_at_success is not None and not isinstance(env, GoalEnv):
-        raise JaxparError(f"stop_at_success needs a goal task, and {config.task} is not one")
-    replay = _replay(config, env)
-    program = Program(batch_of(env), replay, _sizes(config, replay.steps_until_ready))
-    agents, seeds = zip(
-        *((each.agent, each.seed) for each in members(config).values()), strict=True
-    )
-    trainer = kind(program, agents, seeds, devices, config.eval_episodes)
-    physics = (env.physics or backend).name
-    return Plan(dataclasses.replace(config, devices=len(devices), physics=physics), trainer)
+_STATE: Any = TrainerState("shared", "local")  # type: ignore[arg-type]
 
 
-def _describe_physics(config: Config, env: Env) -> str:
-    if isinstance(env, HostedEnv):
-        return f"Gymnasium, in {config.workers} workers" if config.workers > 1 else "Gymnasium"
-    if not env.physics:
-        return "the task's own, in JAX"
-    variants = f", {config.randomize.variants} variants" * bool(config.randomize)
-    if reasons := env.physics.fallback_reasons:
-        return " ".join([f"{config.physics}{variants}, on the CPU and so slower.", *reasons])
-    return (
-        config.physics
-        + variants
-        + ", which may differ from C MuJoCo" * (config.physics == "stock-mjx")
-    )
+class Trainer:
+    """One agent's training. On one device its methods can be jitted, scanned and vmapped."""
 
+    def __init__(self, config: Config, task: str | None = None):
+        """`task` is where the config's task is found, if that is no longer under its own name."""
+        self.config, self.program, self.devices = assemble(config, task or config.task)
+        self.env, self.sizes = self.program.envs.env, self.program.sizes
+        self.iterations = -(-config.total_steps // self.sizes.env_steps)
+        """This many make `total_steps`."""
+        self._evaluation_envs = self.env.make_batch()
+        self._init = self._compiled(self._start, ("shared", "shared", "sharded"), _STATE)
+        self._step = self._compiled(self._iterate, (_STATE,), (_STATE, "shared"))
+        self._scan = functools.cache(self._compiled_scan)
+        self._evaluate = jax.jit(self._play)
 
-def _describe_agent(config: Config) -> str:
-    flat = flatten(config)
-    values = {key: config.sweep.get(key, flat[key]) for key in _MAIN_SETTINGS if key in flat}
-    return ", ".join(f"{key.partition('.')[2]} {value}" for key, value in values.items())
+    @in_float32
+    def init(self, key: jax.Array, **settings: Any) -> TrainerState:
+        """The start of a run: with `jax.random.key(n)`, the one that `train` makes for seed n.
 
+        `settings` replace real-valued settings of the agent, such as `lr`, and may be traced.
+        """
+        agent, key = _with_settings(self.config.agent, settings), _stream(key, 0)
+        ids = shard(self.sizes.num_envs, self.devices)
+        if len(self.devices) == 1:
+            key, ids = jax.device_put(key, self.devices[0]), ids[0]
+        datasets = [jax.tree.map(lambda x: x[ids], steps) for _, steps in self._datasets]
+        return self._init(agent, key, (ids, datasets))
 
-def _on_one_device(config: Config) -> Config:
-    several = {
-        "devices": config.devices not in ("auto", 1) or process_count() > 1,
-        "seeds or a sweep": len(members(config)) > 1,
-        "overlap": config.overlap,
-    }
-    for setting in filter(several.get, several):
-        raise JaxparError(
-            f"a Gymnasium task trains one agent on one device, so it cannot take {setting}. "
-            "--workers spreads its envs over processes."
-        )
-    return dataclasses.replace(config, devices=1)
+    @in_float32
+    def step(self, state: TrainerState) -> tuple[TrainerState, Metrics]:
+        """One iteration. A metric is NaN if nothing, such as an episode's end, gave it a value."""
+        return self._step(state)
 
+    @in_float32
+    def run(
+        self, state: TrainerState, iterations: int | None = None
+    ) -> tuple[TrainerState, Metrics]:
+        """A scan of `step`, by default for `total_steps`. Metrics have a row for each iteration."""
+        return self._scan(self.iterations if iterations is None else iterations)(state)
 
-def _check_agent(config: Config) -> None:
-    agent, name = config.agent, flatten(config)[AGENT_NAME]
-    for key in ("overlap", "prefill", "demonstrations"):
-        if agent.on_policy and getattr(config, key):
+    @in_float32
+    def evaluate(self, state: TrainerState, key: jax.Array) -> Metrics:
+        """The deterministic policy's means over `eval_episodes`."""
+        agent = state.shared.agent
+        given = agent, agent.policy_params(state.learner), _stream(key, 1)
+        return self._evaluate(*(jax.device_get(given) if self.devices[1:] else given))
+
+    def policy(self, state: TrainerState) -> Policy:
+        return self.learner(state).policy
+
+    def learner(self, state: TrainerState) -> Learner:
+        if state.shared.key.ndim > 1:
             raise JaxparError(
-                f"{name} is on-policy and cannot use {key}: it learns only from its current policy"
+                "this state is of several agents. Take one with "
+                "jax.tree.map(lambda x: x[0], states)."
             )
-    if config.demonstrations and not agent.imitates:
-        raise JaxparError(f"{name} cannot imitate demonstrations. Give the dataset as prefill.")
+        # A copy outlives a state that is then donated to `step`.
+        agent, own = jax.tree.map(_copied, (state.shared.agent, state.learner))
+        return Learner(agent, own, self.env)
+
+    @functools.cached_property
+    def _datasets(self) -> list[Preload]:
+        with jax.ensure_compile_time_eval():
+            return preloads(self.config, self.program)
+
+    def _start(self, agent: Agent, key: jax.Array, own: PyTree) -> TrainerState:
+        env_ids, datasets = own
+        shared, local = self.program.init(agent, key, env_ids)
+        trained = trained_agent(self.config, shared.learner, logging.getLogger("jaxpar").warning)
+        leaves = [trained.get(name, x) for name, x in by_path({"learner": shared.learner}).items()]
+        learner = jax.tree.unflatten(jax.tree.structure(shared.learner), leaves)
+        shared = shared._replace(learner=learner)
+        for (add, _), steps in zip(self._datasets, datasets, strict=True):
+            shared, local = self.program.preload(add, shared, local, steps)
+        return TrainerState(shared, local)
+
+    def _iterate(self, state: TrainerState, _: None = None) -> tuple[TrainerState, Metrics]:
+        shared, local, sums = self.program.iterate(*state)
+        metrics = {"env_steps": counter.value(shared.env_steps), **_means(sum_over_devices(sums))}
+        return TrainerState(shared, local), metrics
+
+    def _play(self, agent: Agent, params: PyTree, key: jax.Array) -> Metrics:
+        envs, count = self._evaluation_envs, self.config.eval_episodes
+        return _means(play_episodes(envs, agent, params, key, jnp.arange(count), count))
+
+    def _compiled_scan(self, length: int) -> Callable[..., Any]:
+        def scan(state: TrainerState) -> tuple[TrainerState, Metrics]:
+            return jax.lax.scan(self._iterate, state, length=length)
+
+        return self._compiled(scan, (_STATE,), (_STATE, "shared"))
+
+    def _compiled(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+        if len(self.devices) == 1:
+            return jax.jit(function)
+        return pmap(function, self.devices, inputs, outputs)
 
 
-def _replay(config: Config, env: Env) -> Replay:
-    if config.agent.on_policy:
-        return Minibatches()
-    sizes = config.num_envs, config.rollout_steps
-    return ReplayBuffer(config.replay, env, *sizes, demonstrated=bool(config.demonstrations))
+@in_float32
+def make_trainer(source: Source, *, sizes: str = "auto", **overrides: Any) -> Trainer:
+    """The training that `train` would do, with no folder, signal handler or global setting.
 
-
-def _sizes(config: Config, steps_until_ready: int) -> Sizes:
-    steps = config.num_envs * config.rollout_steps
-    updates, batch_size = round(config.replay_ratio * steps / config.batch_size), config.batch_size
-    if config.agent.episodic:
-        updates, batch_size = 1, config.num_envs
-    if updates < 1:
+    It uses one device unless `devices` is a number.
+    """
+    if not isinstance(overrides.get("devices"), int):
+        jax.devices()  # Once JAX has started, loading a config cannot choose its CPU devices.
+    config = load_config(source, sizes, **overrides)
+    if config.seeds > 1 or config.sweep or config.overlap:
         raise JaxparError(
-            f"replay_ratio {config.replay_ratio:g} gives no update of {config.batch_size:,} for an "
-            f"iteration of {steps:,} steps. Raise it or rollout_steps, or lower batch_size."
+            "a trainer has no seeds, sweep or overlap. For several agents, vmap its init over keys "
+            "or settings."
         )
-    warmup = max(config.warmup_steps, steps_until_ready * config.num_envs)
-    # The iteration that completes the warm-up already learns, unless its rollout arrives late.
-    warmup_iterations = math.ceil(warmup / steps) - (0 if config.overlap else 1)
-    return Sizes(config.num_envs, config.rollout_steps, updates, batch_size, warmup_iterations)
+    if config.task.startswith(GYMNASIUM):
+        raise JaxparError(
+            "a Gymnasium env keeps its state in Python, so no pure function can step it. Use "
+            "jaxpar.train, with a Watcher."
+        )
+    return Trainer(dataclasses.replace(config, devices=1) if config.devices == "auto" else config)
+
+
+def _with_settings(agent: Agent, settings: dict[str, Any]) -> Agent:
+    fields = {field.name: field for field in dataclasses.fields(agent)}
+    for name, value in settings.items():
+        if name not in fields:
+            raise unknown("setting of the agent", name, fields)
+        if not is_traced(fields[name]):
+            raise JaxparError(f"agent.{name} shapes the program, so give it to make_trainer")
+        if not isinstance(value, jax.Array):
+            checked(f"agent.{name}", value, fields[name])
+    return jax.tree.map(jnp.float32, dataclasses.replace(agent, **settings))
+
+
+def _stream(key: jax.Array, number: int) -> jax.Array:
+    """As `seed_keys`. The state holds raw keys, which a checkpoint can store."""
+    if isinstance(key, int):
+        raise JaxparError(f"give a key, such as jax.random.key({key})")
+    return jax.random.key_data(jax.random.fold_in(key, number))
+
+
+def _copied(array: jax.Array) -> Any:
+    return array if isinstance(array, jax.core.Tracer) else np.array(array)
+
+
+def _means(sums: MetricSums) -> Metrics:
+    return {name: total / weight for name, (total, weight) in sums.items()}

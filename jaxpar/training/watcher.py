@@ -2,8 +2,9 @@
 
 import logging
 
+from jaxpar.agents.learner import Learner
 from jaxpar.storage.folder import Run
-from jaxpar.training.trainer import Plan
+from jaxpar.training.plan import Plan
 
 
 class Watcher:
@@ -14,13 +15,23 @@ class Watcher:
         logging.getLogger("jaxpar").warning(message)
 
     def planned(self, plan: Plan, run: Run, env_steps: int) -> None:
-        """The run will go on from `env_steps`. Compilation comes next."""
+        """The run will go on from `env_steps`. Compilation comes next.
+
+        A sweep that trains in turn gets here once for each of its parts.
+        """
 
     def compiled(self, seconds: float) -> None:
         """Training starts."""
 
     def logged(self, lines: dict[str, dict[str, float]]) -> None:
         """The new line of each `metrics.jsonl`, by its folder within the run: `.` or `seed-K`."""
+
+    def evaluated(self, learners: dict[str, Learner]) -> None:
+        """The agents that those lines are of. They are copies, and may be kept."""
+
+    def should_stop(self) -> bool:
+        """Asked after each evaluation, and about once a second. The run then saves and returns."""
+        return False
 
     def saved(self, env_steps: int, seconds: float) -> None:
         """A checkpoint is on the disk, and took `seconds` to write."""
