@@ -4,6 +4,7 @@ import json
 
 import chex
 import jax
+import jax.extend.core
 import numpy as np
 import pytest
 
@@ -43,9 +44,17 @@ def test_branches_stay_branches_under_the_seed_axis():
     def branches(seeds):
         trainer = Plan(small_config("point", seeds=seeds)).runner
         jaxpr = jax.make_jaxpr(trainer.epoch)(*trainer.state_shapes, np.int32(1))
-        return str(jaxpr).count(" cond[")
+        return str(jaxpr).count(" cond["), list(loop_conditions(jaxpr.jaxpr))
 
-    assert branches(2) == branches(1) == 3
+    def loop_conditions(jaxpr):
+        """One that differed by seed would be a vector, and every seed would wait for the others."""
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "while":
+                yield equation.params["cond_jaxpr"].out_avals[0].shape
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                yield from loop_conditions(inner)
+
+    assert branches(2) == branches(1) == (2, [(), ()])
 
 
 @pytest.fixture(scope="module")

@@ -66,14 +66,25 @@ class EnvBatch:
         """Step, then restart the envs that are done. `env_steps` is the run's progress."""
         with jax.named_scope("physics"):
             envs, step = self._advance(envs, actions)
-        done = step.transition.done
+        count = len(actions)
+        size = min(count, self._restarted_together(count))
 
-        def restart() -> EnvState:
-            curriculum = self._next_curriculum(envs, step, env_steps)
-            return select(done, self._restart(envs.key, curriculum, done, after=envs.obs), envs)
+        def restart_some(carry: tuple[EnvState, jax.Array]) -> tuple[EnvState, jax.Array]:
+            envs, waiting = carry
+            (rows,) = jnp.nonzero(waiting, size=size, fill_value=count)
+            rows = rows if size < count else jnp.arange(count)
+            old, last, done = jax.tree.map(lambda x: x[rows], (envs, step, waiting))
+            curriculum = self._next_curriculum(old, last, env_steps)
+            new = select(done, self._restart(old.key, curriculum, done, after=old.obs), old)
+            return jax.tree.map(
+                lambda x, y: x.at[rows].set(y, mode="drop"), carry, (new, jnp.zeros_like(done))
+            )
 
-        # Most steps end no episode, and a reset may cost as much as a step.
-        return jax.lax.cond(in_any_seed(done.any()), restart, lambda: envs), step
+        # Most steps end few episodes or none, and a reset may cost as much as a step.
+        envs, _ = jax.lax.while_loop(
+            lambda carry: in_any_seed(carry[1].any()), restart_some, (envs, step.transition.done)
+        )
+        return envs, step
 
     def rollout(
         self, act: Act, carry: PyTree, envs: EnvState, length: int, env_steps: ArrayLike = 0.0
@@ -104,6 +115,11 @@ class EnvBatch:
             return jax.tree.map(lambda x: x[0], step.transition)
 
         return jax.eval_shape(one_step, jax.random.PRNGKey(0)[None])
+
+    def _restarted_together(self, count: int) -> int:
+        """An accelerator resets all envs as soon as it would a few. A CPU pays for each."""
+        physics = self.env.physics
+        return max(8, count // 32) if physics and physics.name == "native" else count
 
     def _start(
         self, keys: jax.Array, curriculum: PyTree, needed: jax.Array, after: PyTree
