@@ -1,5 +1,6 @@
 from . import agents as agents
 from . import replay as replay
+from . import robots as robots
 from .adapters.sb3 import SB3VecEnv as SB3VecEnv
 from .adapters.vector import make_vec as make_vec
 from .agents.base import Agent as Agent
@@ -32,6 +33,7 @@ from .outputs.export import export as export
 from .outputs.plots import plot as plot
 from .outputs.scoring import evaluate as evaluate
 from .outputs.video import render as render
+from .outputs.viewer import play as play
 from .physics import Backend as Backend
 from .physics import PhysicsState as PhysicsState
 from .physics import Randomize as Randomize

@@ -18,11 +18,12 @@ TINY: dict[str, Any] = {
     **{"agent.hidden": [4], "replay.capacity": 200},
 }
 RUNS: dict[str, dict[str, Any]] = {
-    "alone": {"task": "fetch-pick-and-place"},
+    "alone": {"task": "fetch-pick-and-place", "randomize.rules": ["mass *= 0.9..1.2"]},
     "sweep": {"agent.name": "td3", "overlap": True, "sweep.agent.lr": [1e-3, 1e-2]},
     "tqc": {"agent.name": "tqc", "replay.n_step": 2},
+    "fastsac": {"agent.name": "fastsac", "agent.critic_hidden": [4], "agent.atoms": 5},
     "dqn": {"agent.name": "dqn", "task": "bitflip", "agent.layer_norm": True},
-    "ppo": {"agent.name": "ppo", "task": "pendulum"},
+    "ppo": {"agent.name": "ppo", "task": "pendulum", "agent.desired_kl": 0.01},
     "gru": {"agent.name": "ppo", "task": "cartpole", "agent.rnn_size": 3, "batch_size": 40},
     "in-turn": {"agent.name": "sac", "sweep.agent.activation": ["elu", "gelu"]},
     "ars": {"agent.name": "ars", "task": "cartpole"},

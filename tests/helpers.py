@@ -27,6 +27,10 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def with_envpool(*values):
+    return pytest.param(*values, marks=pytest.mark.peers)
+
+
 def small_config(task, **overrides):
     name = agent_name(toml_files.flat_keys(overrides).get("agent.name", "ddpg"))
     config = jaxpar.Config(task=name_of(task), agent=agent_class(name)())

@@ -102,7 +102,7 @@ def on_treadmill(env, name, gamma, **settings):
     # Normalised, a reward that never varies would leave nothing to learn.
     agent = {"name": name, "gamma": gamma, "lr": 0.01, "normalize_rewards": env.ends_at < np.inf}
     agent |= {} if name == "ppo" else {"tau": 0.3}
-    if name in ("sac", "tqc"):  # Entropy would add to the values.
+    if name in ("sac", "tqc", "fastsac"):  # Entropy would add to the values.
         agent |= {"temperature": 1e-9, "actor_every": 10**6}
     return started(env, agent=agent, **settings)
 
@@ -117,7 +117,8 @@ class Loop(Treadmill):
 
 WITH_CRITICS = pytest.mark.parametrize(
     ("name", "n_step"),
-    [("ddpg", 1), slow("td3", 3), ("sac", 1), slow("tqc", 3), ("dqn", 2), ("ppo", 1)],
+    [("ddpg", 1), ("sac", 1), ("dqn", 2), ("ppo", 1)]
+    + [slow(name, 3) for name in ("td3", "tqc", "fastsac")],
 )
 
 

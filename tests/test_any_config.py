@@ -37,7 +37,9 @@ plausible = st.fixed_dictionaries(
         "seeds": st.integers(1, 2),
         "overlap": st.booleans(),
         "checkpoints_kept": st.integers(1, 2),
-        "agent.name": st.sampled_from(["ddpg", "td3", "sac", "tqc", "dqn", "ppo", "ars"]),
+        "agent.name": st.sampled_from(
+            ["ddpg", "td3", "sac", "tqc", "fastsac", "dqn", "ppo", "ars"]
+        ),
         "agent.hidden": st.lists(st.integers(1, 4), max_size=2),
         "replay.capacity": st.integers(100, 500),
         "replay.her": st.sampled_from(["future", "final", "episode", "off"]),

@@ -115,3 +115,9 @@ def test_importing_leaves_the_devices_unchosen():
     code = "import jaxpar, jax; jaxpar.train, jaxpar.evaluate\n"
     code += "jaxpar.load_config('fetch-push', devices=3); print(jax.device_count())"
     assert python("-c", code).stdout == "3\n"
+
+
+@pytest.mark.parametrize("number", ["-1e-3", "-15.", "-.5"])
+def test_a_negative_number_is_a_value_however_it_is_written(number, capsys):
+    assert main(["train", "pendulum-sac", "--agent.lr", number]) == 1
+    assert f"agent.lr must be above 0, not {float(number)}" in capsys.readouterr().err

@@ -9,6 +9,7 @@ from jaxpar.agents.td3 import TD3
 from jaxpar.config import toml_files
 from jaxpar.config.schema import to_text
 from jaxpar.training.plan import Plan
+from tests.helpers import with_envpool
 
 
 @pytest.fixture
@@ -20,10 +21,12 @@ def write(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("preset", toml_files.presets())
+@pytest.mark.parametrize(
+    "preset", [with_envpool(p) if p.startswith("playground") else p for p in toml_files.presets()]
+)
 def test_every_preset_makes_a_plan(preset):
     cpu, accelerator = (Plan(load_config(preset, sizes)) for sizes in ("cpu", "accelerator"))
-    assert preset.startswith(cpu.config.task.removesuffix("-dense"))
+    assert preset.startswith(cpu.config.task.removesuffix("-dense").partition(":")[0])
     assert cpu.sizes.num_envs < accelerator.sizes.num_envs
     assert all(plan.updates_after(plan.iterations) for plan in (cpu, accelerator))
     if preset.startswith("fetch"):

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 NEED_PEERS = ("interop", "results")
 # Other tests cover these: they install, measure, or wait for other processes.
-NOT_RUN = re.compile(r"^python|--coordinator")
+NOT_RUN = re.compile(r"^python|--coordinator|^jaxpar play")
 
 
 def blocks(page):

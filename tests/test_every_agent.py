@@ -16,6 +16,7 @@ from tests.probes import Nested
 SETTINGS = {
     "ddpg": {"layer_norm": True},
     "sac": {"layer_norm": True},
+    "fastsac": {"critic_hidden": [32, 32]},
     "dqn": {"layer_norm": True, "tau": 0.2},
     "ars": {"hidden": [], "lr": 0.2, "noise": 0.3, "top_share": 1},
 }
@@ -65,7 +66,7 @@ def test_a_seed_of_a_sweep_matches_that_seed_alone_on_mjx(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["sac", "tqc", "dqn", "ppo", "ars"])
+@pytest.mark.parametrize("name", ["sac", "tqc", "fastsac", "dqn", "ppo", "ars"])
 def test_it_starts_from_a_trained_agent(name, tmp_path):
     config = small_config(dict(CASES)[name], agent={"name": name})
     first = jaxpar.train(config, tmp_path / "first")

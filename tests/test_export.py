@@ -19,6 +19,7 @@ CASES = {
     "td3": ("nested", {"layer_norm": True}),
     "sac": ("pendulum", {"layer_norm": True}),
     "tqc": ("point", {}),
+    "fastsac": ("point", {}),
     "dqn": ("nestedchoices", {}),
     "ppo": ("cartpole", {}),
     "ars": ("pendulum", {"hidden": []}),
@@ -31,7 +32,9 @@ def trained(name, folder):
     return jaxpar.train(small_config(task, agent=agent, replay={"capacity": 8000}), folder / "run")
 
 
-@pytest.mark.parametrize("name", [slow(n) if n in ("ddpg", "tqc") else n for n in AGENTS])
+@pytest.mark.parametrize(
+    "name", [slow(n) if n in ("ddpg", "tqc", "fastsac") else n for n in AGENTS]
+)
 def test_both_exports_match_the_policy_also_far_outside_training(name, tmp_path):
     run, env = trained(name, tmp_path), jaxpar.make(CASES[name][0])
     policy, random = jaxpar.load_policy(run, "latest"), np.random.default_rng(0)
@@ -99,6 +102,8 @@ def test_a_missing_extra_is_named_with_its_command(run, tmp_path, monkeypatch):
         "imageio_ffmpeg",
         "tensorboardX",
         "mujoco_playground",
+        "mujoco_menagerie",
+        "mjviser",
     ):
         monkeypatch.setitem(sys.modules, module, None)
     for extra, use in {
@@ -106,6 +111,8 @@ def test_a_missing_extra_is_named_with_its_command(run, tmp_path, monkeypatch):
         "plot": lambda: jaxpar.plot(run, tmp_path / "a.png"),
         "render": lambda: jaxpar.render(run, tmp_path / "a.mp4"),
         "tensorboard": lambda: jaxpar.train(run.config, tmp_path / "run", tensorboard=True),
+        "menagerie": lambda: jaxpar.robots.menagerie_spec("unitree_go1"),
+        "play": lambda: jaxpar.play(run),
         "playground": lambda: jaxpar.make("playground:CartpoleBalance"),
     }.items():
         with pytest.raises(JaxparError, match=rf"pip install 'jaxpar\[{extra}\]'"):

@@ -94,3 +94,9 @@ def test_distributions_agree_with_scipy():
     categorical = Categorical(jnp.log(jnp.array([1.0, 3.0])))
     assert categorical.log_prob(jnp.array(1)) == pytest.approx(math.log(0.75))
     assert categorical.entropy() == pytest.approx(stats.entropy([1, 3]))
+
+
+def test_a_projection_splits_each_value_between_its_neighbours_and_clips_at_the_ends():
+    support, values = jnp.array([-1.0, 0.0, 2.0, 6.0]), jnp.array([[-5.0, 0.5, 2.0, 5.0]])
+    projected = losses.project(values, jnp.array([[0.1, 0.4, 0.3, 0.2]]), support)
+    np.testing.assert_allclose(projected, [[0.1, 0.3, 0.1 + 0.3 + 0.05, 0.15]], atol=1e-6)

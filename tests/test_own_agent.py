@@ -285,3 +285,14 @@ def test_a_target_kl_stops_an_iterations_updates_on_every_device():
     assert 1 <= tight < 5 < loose == 40
     for leaf in jax.tree.leaves(runner.shared):
         np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))
+
+
+def test_a_desired_kl_slows_a_rate_that_is_too_high_and_speeds_one_that_is_too_low():
+    settings = {"devices": 2, "replay_ratio": 16, "sweep": {"agent.lr": [1e-5, 0.1]}}
+    runner = started("point", agent={"name": "ppo", "desired_kl": 0.01}, **settings)
+    runner.train(3)
+    too_low, too_high = (state.lr_factor for state in runner.learner_states())
+    assert too_high < 0.5
+    assert too_low == 10
+    for leaf in jax.tree.leaves(runner.shared):
+        np.testing.assert_array_equal(*(shard.data for shard in leaf.addressable_shards))

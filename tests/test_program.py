@@ -32,7 +32,7 @@ def trained(devices, physics, agent):
 
 
 @pytest.mark.parametrize("devices", [2, 4])
-@pytest.mark.parametrize("name", ["ddpg", "td3", "sac", "tqc", "dqn", "ppo"])
+@pytest.mark.parametrize("name", ["ddpg", "td3", "sac", "tqc", slow("fastsac"), "dqn", "ppo"])
 def test_raw_gradients_equal_one_devices_on_the_joined_batch(devices, name, monkeypatch):
     monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.5, np.float32))
 

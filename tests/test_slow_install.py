@@ -11,7 +11,8 @@ import pytest
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
-# Each example prints lines of a name and a value: the least that is allowed, or the exact text.
+WALKING = ROOT / "examples/go1_walks.py"
+# The others print lines of a name and a value: the least that is allowed, or the exact text.
 EXPECTED = {
     "residual_critic": {"return": -200},
     "crossq": {"return": -200},
@@ -51,7 +52,7 @@ def git(tmp_path):
 @pytest.fixture(scope="module")
 def with_extras(wheel):
     (file,) = wheel.glob("*.whl")
-    run(wheel, "venv/bin/pip", "install", "--quiet", f"{file}[export]", "optuna")
+    run(wheel, "venv/bin/pip", "install", "--quiet", f"{file}[export,menagerie]", "optuna")
     return wheel
 
 
@@ -69,7 +70,24 @@ def test_the_agent_template_learns(wheel):
     assert json.loads(run(wheel, "venv/bin/jaxpar", "eval", "mine/run", "--json"))["return"] > -200
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("examples/*.py")), ids=lambda file: file.stem)
+def test_the_legged_template_tracks_commands_and_its_export_walks(with_extras):
+    def command(*arguments):
+        return run(with_extras, "venv/bin/jaxpar", *arguments)
+
+    command("new", "go1", "--template", "legged")
+    command("train", "go1/config.toml", "--out", "go1/run")
+    scores = json.loads(command("eval", "go1/run", "--json"))
+    assert scores["speed_error"] < 0.15
+    assert scores["length"] > 490
+    command("export", "go1/run", "--out", "go1.onnx")
+    assert len(WALKING.read_text().splitlines()) <= 30
+    metres = run(with_extras, "venv/bin/python", WALKING, "go1.onnx").split()[1]
+    assert float(metres) == pytest.approx(8, abs=1.5)
+
+
+@pytest.mark.parametrize(
+    "file", sorted({*ROOT.glob("examples/*.py")} - {WALKING}), ids=lambda file: file.stem
+)
 def test_an_example_is_short_and_works(file, with_extras):
     assert len(file.read_text().splitlines()) < 60
     shutil.copy(file, with_extras)

@@ -27,7 +27,7 @@ def make_vec(
     *,
     physics: str = "auto",
     task_options: Mapping[str, Any] | None = None,
-    randomize: Mapping[str, float] | None = None,
+    randomize: Mapping[str, Any] | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
 ) -> "JaxparVectorEnv":
     """`num_envs` envs of a task, stepped by one compiled call, with NumPy arrays."""

@@ -9,6 +9,7 @@ from .ddpg import DDPG as DDPG
 from .distributions import Categorical as Categorical
 from .distributions import Gaussian as Gaussian
 from .dqn import DQN as DQN
+from .fastsac import FastSAC as FastSAC
 from .networks import MLP as MLP
 from .networks import TrainState as TrainState
 from .networks import apply_network as apply_network

@@ -78,10 +78,14 @@ class ActorCritic(ValueAgent):
         """The loss of the parameters `critics`, and any metrics to log beside it."""
         outputs = self.critic_outputs(critics, state, batch.obs, batch.action, key)
         loss = self.regression_loss(outputs, self.target(state, batch, key))
-        return loss, {"value": self.units(state).to_task(outputs.mean())}
+        return loss, {"value": self.units(state).to_task(self.expectation(outputs).mean())}
 
     def regression_loss(self, outputs: jax.Array, target: jax.Array) -> jax.Array:
         return losses.critic_loss(outputs[..., 0], target)
+
+    def expectation(self, outputs: jax.Array) -> jax.Array:
+        """The value that a critic's outputs, on the last axis, stand for."""
+        return outputs.mean(axis=-1)
 
     @property
     def critic_size(self) -> int:
@@ -176,7 +180,7 @@ class ActorCritic(ValueAgent):
         key: jax.Array | None = None,
     ) -> jax.Array:
         """As `[critic, batch]`."""
-        return self.critic_outputs(critics, state, inputs, action, key).mean(axis=-1)
+        return self.expectation(self.critic_outputs(critics, state, inputs, action, key))
 
     def value(self, state: State, obs: PyTree, action: jax.Array | None) -> jax.Array:
         codec, inputs = state.codec, state.codec.inputs(obs)

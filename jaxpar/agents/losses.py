@@ -66,6 +66,18 @@ def quantile_loss(quantiles: jax.Array, targets: jax.Array) -> jax.Array:
     return jnp.mean(jnp.abs(levels - (errors < 0)) * optax.huber_loss(errors))
 
 
+def project(values: jax.Array, probabilities: jax.Array, support: jax.Array) -> jax.Array:
+    """`[batch, atom]` distributions over `values`, as distributions over a rising `support`.
+
+    Each value is split between its two neighbours, which keeps the mean. Bellemare et al., "A
+    Distributional Perspective on Reinforcement Learning", 2017.
+    """
+    chex.assert_equal_shape([values, probabilities])
+    passed = jnp.clip((values[..., None] - support[:-1]) / jnp.diff(support), 0, 1)
+    above = jnp.sum(probabilities[..., None] * passed, axis=-2)
+    return -jnp.diff(above, prepend=1.0, append=0.0)
+
+
 def double_q_value(online: jax.Array, target: jax.Array) -> jax.Array:
     """The target network's value of the action that the online one prefers (van Hasselt, 2016)."""
     chex.assert_equal_shape([online, target])

@@ -40,6 +40,8 @@ class State(NamedTuple):
     schedule: Schedule
     stopped: jax.Array | None
     """This iteration's updates have passed `target_kl`."""
+    lr_factor: jax.Array | None
+    """What `desired_kl` has made of the learning rate so far."""
 
 
 class Memory(NamedTuple):
@@ -87,9 +89,16 @@ class PPO(ValueAgent):
     gae_lambda: float = setting(0.95, "decay of the advantage's trace", at_least=0, at_most=1)
     clip: float = setting(0.2, "clip range of the probability ratio", above=0)
     entropy_bonus: float = setting(0.0, "entropy coefficient", at_least=0)
+    final_entropy_share: float = setting(
+        1.0, "that falls to this share of itself over anneal_steps", at_least=0, at_most=1
+    )
+    action_penalty: float = setting(0.0, "cost of the actor's mean squared action", at_least=0)
     initial_std: float = setting(0.6, "of continuous actions in [-1, 1]", above=0)
     target_kl: float | None = setting(
         None, "skip an iteration's remaining updates once the KL is 1.5 times this", above=0
+    )
+    desired_kl: float | None = setting(
+        None, "adapt the actor's learning rate to keep the KL near this, as rsl_rl does", above=0
     )
     rnn_size: int = setting(0, "size of a GRU's memory; 0 is none", at_least=0, at_most=2**14)
 
@@ -112,6 +121,7 @@ class PPO(ValueAgent):
             Normalizer.create(1, min_std=0.01),
             Schedule.create(),
             stopped=None if self.target_kl is None else jnp.array(False),
+            lr_factor=None if self.desired_kl is None else jnp.ones(()),
         )
 
     def init_explorer(self, state: State, index: jax.Array, count: int) -> Memory | None:
@@ -172,7 +182,12 @@ class PPO(ValueAgent):
         surrogate = batch.mean(losses.clipped_surrogate(log_ratio, batch.advantage, self.clip))
         entropy = batch.mean(distribution.entropy())
         kl = batch.mean(jnp.expm1(log_ratio) - log_ratio)
-        return surrogate - self.entropy_bonus * entropy, {"entropy": entropy, "kl": kl}
+        fallen = state.schedule.share_of(self.anneal_steps) * (1 - self.final_entropy_share)
+        loss = surrogate - self.entropy_bonus * (1 - fallen) * entropy
+        if isinstance(distribution, Gaussian):
+            # A mean that drifts past its bound is clipped, noise and all, and so stops exploring.
+            loss += self.action_penalty * batch.mean(jnp.mean(distribution.mean**2, axis=-1))
+        return loss, {"entropy": entropy, "kl": kl}
 
     def critic_loss(
         self, critic: PyTree, state: State, batch: PPOBatch, key: jax.Array
@@ -185,13 +200,21 @@ class PPO(ValueAgent):
             jax.grad(loss, has_aux=True)(trained.params, state, batch, key)
             for loss, trained in ((self.actor_loss, state.actor), (self.critic_loss, state.critic))
         )
-        if self.target_kl is not None and "kl" not in metrics:
-            raise JaxparError("with target_kl, actor_loss must give a metric called kl")
-        kl = None if self.target_kl is None else metrics["kl"]
+        watches_kl = self.target_kl is not None or self.desired_kl is not None
+        if watches_kl and "kl" not in metrics:
+            raise JaxparError("target_kl and desired_kl need a metric called kl from actor_loss")
+        kl = metrics["kl"] if watches_kl else None
         *gradients, kl = average_gradients((of_actor, of_critic, kl))
         of_actor, of_critic = clip_gradients(gradients, self.max_grad_norm)
-        share = self.lr_share(state)
-        actor = state.actor.apply_gradients(of_actor, self.optimizer("actor"), lr_share=share)
+        share = actor_share = self.lr_share(state)
+        if self.desired_kl is not None:
+            assert state.lr_factor is not None
+            factor = _adapted(state.lr_factor, kl / self.desired_kl)
+            if state.stopped is not None:  # Then nothing moves, and the KL stays as it was.
+                factor = jnp.where(state.stopped, state.lr_factor, factor)
+            state, actor_share = state._replace(lr_factor=factor), share * factor
+            more |= {"actor_lr": self.lr * actor_share}
+        actor = state.actor.apply_gradients(of_actor, self.optimizer("actor"), lr_share=actor_share)
         critic = state.critic.apply_gradients(of_critic, self.optimizer("critic"), lr_share=share)
         if self.target_kl is not None:
             state = state._replace(stopped=(stopped := state.stopped | (kl > 1.5 * self.target_kl)))
@@ -229,7 +252,7 @@ class PPO(ValueAgent):
         return self.units(state).to_task(self._state_value(state, inputs))
 
     def transferable(self, state: PyTree) -> PyTree:
-        return super().transferable(state)._replace(stopped=None)
+        return super().transferable(state)._replace(stopped=None, lr_factor=None)
 
     def policy_params(self, state: State) -> dict[str, Any]:
         actor = state.actor.params
@@ -258,3 +281,12 @@ class PPO(ValueAgent):
         """In the units of the normalised rewards."""
         output = apply_network(self.critic_network(1), state.critic.params["network"], inputs)
         return (state.returns.mean + state.returns.std * output)[..., 0]
+
+
+def _adapted(factor: jax.Array, excess: jax.Array) -> jax.Array:
+    """Rudin et al., "Learning to Walk in Minutes", 2021. `excess` is the KL over that desired.
+
+    An iteration's first update finds a KL of 0 but for rounding, which says nothing of the rate.
+    """
+    change = jnp.select([excess > 2, (excess < 0.5) & (excess > 1e-4)], [1 / 1.5, 1.5], 1.0)
+    return jnp.clip(factor * change, 0.01, 10)

@@ -21,6 +21,7 @@ class SAC(ActorCritic):
     noise_correlation: float = 0.0
     temperature: float = setting(0.2, "first entropy coefficient, which is then learned", above=0)
     target_entropy: float = setting(-1.0, "for each dimension of the action", below=0.69)
+    initial_std: float = setting(1.0, "of the actions before tanh", above=0)
 
     num_critics: ClassVar[int] = 2
 
@@ -39,11 +40,17 @@ class SAC(ActorCritic):
         return jnp.tanh(self.gaussian(state.actor.params, state.codec, inputs).at(explorer.noise))
 
     def target(self, state: State, batch: Sample, key: jax.Array) -> jax.Array:
+        outputs, bonus = self.next_outputs(state, batch, key)
+        return losses.td_target(batch, self.pessimistic(outputs) + bonus, self.gamma)
+
+    def next_outputs(
+        self, state: State, batch: Sample, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The target critics' outputs for a next action, and that action's entropy bonus."""
         gaussian = self.gaussian(state.actor.params, state.codec, batch.next_obs)
         action, log_prob = gaussian.sample_squashed(key)
         outputs = self.critic_outputs(state.critics.target, state, batch.next_obs, action)
-        value = self.pessimistic(outputs) - self.learned_temperature(state) * log_prob
-        return losses.td_target(batch, value, self.gamma)
+        return outputs, -self.learned_temperature(state) * log_prob
 
     def actor_loss(self, actor: PyTree, state: State, batch: Sample, key: jax.Array) -> jax.Array:
         gaussian = self.gaussian(actor, state.codec, batch.obs, jax.random.fold_in(key, 1))
@@ -63,7 +70,7 @@ class SAC(ActorCritic):
         network = self.actor_network(2 * codec.actions.size)
         outputs = apply_network(network, actor["network"], codec.visible(inputs), key)
         mean, log_std = jnp.split(outputs, 2, axis=-1)
-        return Gaussian(mean, jnp.clip(log_std, *LOG_STD_RANGE))
+        return Gaussian(mean, jnp.clip(log_std + jnp.log(self.initial_std), *LOG_STD_RANGE))
 
     def learned_temperature(self, state: State) -> jax.Array:
         return jnp.exp(state.actor.params["log_temperature"])

@@ -9,6 +9,7 @@ AGENTS = {
         "TD3": "DDPG with twin critics and smoothed targets",
         "SAC": "soft actor-critic with a learned temperature, for continuous actions",
         "TQC": "SAC with truncated quantile critics",
+        "FastSAC": "SAC with categorical critics and small noise, for many envs and real robots",
         "DQN": "double Q-learning, for discrete actions",
         "PPO": "proximal policy optimisation, for any actions, with or without memory",
         "ARS": "augmented random search, for any actions",

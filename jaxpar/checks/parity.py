@@ -1,7 +1,7 @@
 """A task on MJX against the same task on C MuJoCo."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import mujoco
@@ -12,6 +12,7 @@ from jaxpar.core.env import Env
 from jaxpar.core.types import PyTree, by_path
 from jaxpar.physics import PhysicsState
 from jaxpar.physics.mjx.naming import name_of
+from jaxpar.physics.state import with_changed, worlds_in
 
 Values: TypeAlias = dict[str, np.ndarray]
 """Sensors, observations and the reward, each as `[step, entry]`."""
@@ -39,7 +40,7 @@ def disagreements(native: Env, mjx: Env, trial: Trial) -> list[str]:
     on_native = _stepper(native, actions)
     (expected, after), (found, _) = on_native(states), _stepper(mjx, actions)(states)
     touching = np.zeros(len(actions), bool)
-    for worlds in _worlds_in((states, after)):
+    for worlds in worlds_in((states, after)):
         touching |= _touching(native.physics.model, worlds)
 
     faults: dict[str, str] = {}
@@ -91,7 +92,7 @@ def _stepper(env: Env, actions: np.ndarray) -> Callable[[PyTree], tuple[Values, 
     def step(state: PyTree, action: jax.Array) -> tuple[dict[str, jax.Array], PyTree]:
         after, outcome = env.step(state, action)
         values = by_path({"observation": outcome.obs, "reward": outcome.reward})
-        for world in _worlds_in(state)[:1] if senses else ():
+        for world in worlds_in(state)[:1] if senses else ():
             readings = env.physics.forward(world)["sensordata"]
             for sensor, start in enumerate(model.sensor_adr):
                 own = readings[start : start + model.sensor_dim[sensor]]
@@ -105,21 +106,8 @@ def _stepper(env: Env, actions: np.ndarray) -> Callable[[PyTree], tuple[Values, 
     return on_host
 
 
-def _is_world(part: Any) -> bool:
-    return isinstance(part, PhysicsState)
-
-
-def _worlds_in(state: PyTree) -> list[PhysicsState]:
-    return [part for part in jax.tree.leaves(state, is_leaf=_is_world) if _is_world(part)]
-
-
 def _shifted(states: PyTree, size: float, random: np.random.Generator) -> PyTree:
-    def shift(part: Any) -> Any:
-        if not _is_world(part):
-            return part
-        return part._replace(qpos=np.float32(part.qpos + random.normal(0, size, part.qpos.shape)))
-
-    return jax.tree.map(shift, states, is_leaf=_is_world)
+    return with_changed(states, "qpos", lambda x: np.float32(x + random.normal(0, size, x.shape)))
 
 
 def _touching(model: mujoco.MjModel, worlds: PhysicsState) -> np.ndarray:

@@ -64,7 +64,7 @@ def _sameness(env: BaseEnv, obs: PyTree) -> Iterator[str]:
     remedy = (
         "Draw it with jax.random from reset's key: NumPy's randomness is fixed when JAX traces."
     )
-    if all((part == part[0]).all() for part in jax.tree.leaves(obs)):
+    if not env.fixed_start and all((part == part[0]).all() for part in jax.tree.leaves(obs)):
         yield f"every reset gives the same start. {remedy}"
     elif isinstance(env, BaseGoalEnv) and (obs[DESIRED] == obs[DESIRED][0]).all():
         yield f"every reset gives the same goal. {remedy}"

@@ -25,6 +25,8 @@ def add_settings(
         kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if field.type is not bool:
             kind = {"type": str if field.type in (str, str | None) else parse_value, "metavar": "X"}
+        if field.type == tuple[str, ...]:
+            kind = {"action": "append", "metavar": "X"}
         group.add_argument(flag, dest=key, help=text, **kind)
         if "_" in key:
             group.add_argument(f"--{key}", dest=key, help=argparse.SUPPRESS, **kind)

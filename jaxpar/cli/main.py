@@ -5,6 +5,7 @@ import gc
 import importlib
 import importlib.metadata
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ COMMANDS = {
     "resume": "continue a run from its newest checkpoint, or extend it",
     "eval": "score the policy of a run",
     "collect": "save episodes of a policy, or a run's replay, as a dataset",
+    "play": "watch a run's policy live in a browser, and push the robot",
     "render": "make a video of a run's policy",
     "plot": "draw the learning curves of some runs",
     "compare": "tabulate the results of some runs, and the settings that differ",
@@ -48,7 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command_parser = argparse.ArgumentParser(
             f"jaxpar {args.command}", description=COMMANDS[args.command], allow_abbrev=False
         )
-        importlib.import_module(f"jaxpar.cli.{args.command}").run(command_parser, args.arguments)
+        arguments = _with_negatives_joined(args.arguments)
+        importlib.import_module(f"jaxpar.cli.{args.command}").run(command_parser, arguments)
     except JaxparError as error:
         print(f"jaxpar: {error}", file=sys.stderr)
         return 1
@@ -61,3 +64,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("jaxpar: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def _with_negatives_joined(arguments: list[str]) -> list[str]:
+    """argparse takes a value such as -1e-3 or -1,1 for a flag, unless it follows an `=`."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and re.fullmatch(r"--[^=]+", joined[-1]) and re.match(r"-\.?\d", argument):
+            argument = f"{joined.pop()}={argument}"
+        joined.append(argument)
+    return joined

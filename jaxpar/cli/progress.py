@@ -77,6 +77,7 @@ class Display(Watcher):
         parts.append(f"length {scores.pop('eval/length').median:.0f}")
         own = [name for name in scores if name.startswith(("eval/", "train/curriculum"))]
         own = [name for name in own if name != "eval/diverged" or scores[name].high]
+        own = [name for name in own if not name.startswith("eval/reward/")]  # There may be dozens.
         parts += [f"{name.partition('/')[2]} {scores[name].median:.3g}" for name in own[:_SHOWN]]
         if speed := line.get("steps_per_s"):
             minutes, seconds = divmod(round((self._total - line["env_steps"]) / speed), 60)

@@ -25,6 +25,18 @@ def seed_table(scores: Mapping[str, Mapping[str, float]]) -> str:
     return "median [interquartile range] over seeds\n" + _aligned(rows)
 
 
+def robustness_table(scores: Mapping[str, Mapping[str, float]]) -> str:
+    """Reward terms are left to the JSON, since a task may have dozens."""
+    found = dict.fromkeys(name for row in scores.values() for name in row)
+    first = [name for name in ("success", "return", "length") if name in found]
+    rest = [name for name in found if name not in (*first, "episodes") and "/" not in name]
+    rows = [
+        [model, *(f"{row[name]:.4g}" if name in row else "-" for name in first + rest)]
+        for model, row in scores.items()
+    ]
+    return _aligned([["model", *first, *rest], *rows])
+
+
 def comparison_table(rows: Sequence[Mapping[str, Any]]) -> str:
     metrics = list(dict.fromkeys(name for row in rows for name in row["metrics"]))
 

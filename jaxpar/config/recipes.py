@@ -6,9 +6,10 @@ from typing import Any
 
 from gymnasium import spaces
 
-from jaxpar.agents import AGENTS, DQN
+from jaxpar.agents import AGENTS, DQN, FastSAC
 from jaxpar.config.schema import SWEEP, Config, is_of_agent, setting_fields
 from jaxpar.core.env import BaseEnv, BaseGoalEnv, Env
+from jaxpar.envs.playground.task import PlaygroundTask
 from jaxpar.replay import ReplaySettings
 
 CPU_ENVS, ACCELERATOR_ENVS = 16, 2048
@@ -23,9 +24,11 @@ def choose_agent(env: BaseEnv, given: Collection[str]) -> str:
     elif isinstance(env.action_space, spaces.MultiDiscrete):
         names = ["ppo", "ars"]
     elif isinstance(env, BaseGoalEnv):
-        names = ["ddpg", "td3", "sac", "tqc", "ppo", "ars"]
+        names = ["ddpg", "td3", "sac", "tqc", "fastsac", "ppo", "ars"]
+    elif isinstance(env, PlaygroundTask):
+        names = ["fastsac", "ddpg", "td3", "tqc", "ppo", "ars"]
     else:
-        names = ["sac", "ddpg", "td3", "tqc", "ppo", "ars"]
+        names = ["sac", "ddpg", "td3", "tqc", "fastsac", "ppo", "ars"]
     wanted = {key.removeprefix(SWEEP) for key in given if is_of_agent(key)}
     fitting = (name for name in names if wanted <= setting_fields(AGENTS[name].load()).keys())
     return next(fitting, names[0])
@@ -40,9 +43,10 @@ def recipe(
         return getattr(config, key) if key in given else default
 
     agent, horizon, on_host = config.agent, int(env.horizon), not isinstance(env, Env)
+    is_fast = isinstance(agent, FastSAC) and not isinstance(env, BaseGoalEnv)
     # Gymnasium's envs are stepped one by one, whatever the hardware.
     most_envs = ACCELERATOR_ENVS if accelerated and not on_host else CPU_ENVS
-    most_envs *= 4 if agent.learns_from.on_policy else 1
+    most_envs *= 4 if agent.learns_from.on_policy or (is_fast and not accelerated) else 1
     enough_steps = max(config.total_steps, most_envs * EPISODES_EACH * horizon)
     total_steps = given_or("total_steps", enough_steps)
     affordable = _power_of_two(total_steps / (EPISODES_EACH * horizon))
@@ -61,8 +65,9 @@ def recipe(
     elif agent.learns_from.on_policy:
         settings |= _on_policy(num_envs)
     else:
-        rollout_steps = given_or("rollout_steps", 10)
+        rollout_steps = given_or("rollout_steps", 4 if is_fast else 10)
         settings |= _off_policy(env, num_envs, rollout_steps, total_steps)
+        settings |= _fast_sac(num_envs, settings["agent.gamma"]) if is_fast else {}
     return {key: value for key, value in settings.items() if key in setting_fields(type(agent))}
 
 
@@ -92,6 +97,17 @@ def _off_policy(
         "replay.n_step": min(3, horizon),
         "agent.hidden": (128, 128),
         "agent.tau": 0.02,
+    }
+
+
+def _fast_sac(num_envs: int, gamma: float) -> dict[str, Any]:
+    """Many cheap steps with few updates each, and a short view ahead."""
+    return {
+        "batch_size": min(8192, max(256, 4 * _power_of_two(num_envs))),
+        "replay_ratio": 8,
+        "agent.gamma": min(gamma, 0.98),
+        "agent.tau": FastSAC.tau,
+        "agent.final_lr_share": 0.3,
     }
 
 

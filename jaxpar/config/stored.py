@@ -7,6 +7,7 @@ from typing import Any
 from jaxpar.config import toml_files
 from jaxpar.config.schema import AGENT_NAME, SWEEP, build, flatten, is_of_agent, without_agent
 from jaxpar.core.errors import JaxparError, explained
+from jaxpar.core.user_code import PLAYGROUND
 
 # What a run of format 1 had without saying so, where today's default differs.
 _FORMAT_1 = {"agent.min_std": 0.01, "agent.normalize_rewards": False}
@@ -14,7 +15,8 @@ _FORMAT_1 = {"agent.min_std": 0.01, "agent.normalize_rewards": False}
 _ADDED_IN_FORMAT_2 = (
     *("agent.activation", "agent.layer_norm", "agent.residual_blocks", "agent.weight_decay"),
     *("agent.final_lr_share", "agent.lr_schedule", "agent.anneal_steps", "agent.rnn_size"),
-    "replay.far_weight",
+    *("agent.initial_std", "agent.action_penalty", "agent.final_entropy_share"),
+    *("replay.far_weight", "randomize.rules", "randomize.own"),
 )
 
 
@@ -47,6 +49,8 @@ def stored_settings(folder: Path) -> dict[str, Any]:
     for key, value in whole.items():
         if value is not None and key not in flat and key not in implied:
             raise JaxparError(f"{file} is damaged: it lacks {key}. Put that line back.")
+    if version < 2 and whole["task"].startswith(PLAYGROUND):
+        implied["physics"] = "stock-mjx"  # whatever the file says
     return whole | implied
 
 

@@ -26,6 +26,8 @@ class BaseEnv(ABC):
     """Metrics that are logged as their sum over an episode, and not as of its last step."""
     averaged_metrics: tuple[str, ...] = ()
     """Metrics that are logged as their mean over an episode."""
+    fixed_start = False
+    """Its episodes may all start alike, which `check` otherwise takes for a mistake."""
     initial_curriculum: PyTree = None
     """What each training env carries from one episode to the next, at the start of a run."""
     export_metadata: Mapping[str, Any] = {}

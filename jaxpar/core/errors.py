@@ -49,6 +49,10 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise JaxparError(
-            f"{error.name} is not installed. It comes with an extra: pip install 'jaxpar[{extra}]'"
-        ) from error
+        raise missing_extra(error.name or module, extra) from error
+
+
+def missing_extra(module: str, extra: str) -> JaxparError:
+    return JaxparError(
+        f"{module} is not installed. It comes with an extra: pip install 'jaxpar[{extra}]'"
+    )

@@ -121,6 +121,11 @@ def as_json(value: Any) -> str:
     return json.dumps(value, default=listed)
 
 
+def strongly_typed(tree: PyTree) -> PyTree:
+    """A weakly typed leaf may change type in the first step, which would compile again."""
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)
+
+
 def zeros_like(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 

@@ -19,7 +19,7 @@ from jaxpar.core.collectives import (
     sum_over_devices,
 )
 from jaxpar.core.precision import with_exact_products
-from jaxpar.core.types import Metrics, PyTree, Transition, zeros_like
+from jaxpar.core.types import Metrics, PyTree, Transition, strongly_typed, zeros_like
 from jaxpar.engine.metrics import MetricSums, sum_finite_metrics, sum_metrics
 from jaxpar.replay import Replay
 
@@ -85,12 +85,12 @@ class Program:
         curriculum = jax.tree.map(
             lambda x: jax.lax.broadcast(jnp.asarray(x), env_ids.shape), env.initial_curriculum
         )
-        env_state = self.envs.reset(per_env(reset_key, env_ids), _strongly_typed(curriculum))
+        env_state = self.envs.reset(per_env(reset_key, env_ids), strongly_typed(curriculum))
         actors = Actors(env_state, self._explorers(shared, env_ids), per_env(act_key, env_ids))
         stored = jax.eval_shape(
             lambda: agent.observe(shared.learner, self.collect(shared, actors)[1])[1]
         )
-        return _strongly_typed((shared, Local(actors, self.replay.init(stored))))
+        return strongly_typed((shared, Local(actors, self.replay.init(stored))))
 
     def epoch(
         self, shared: Shared, local: Local, count: jax.Array
@@ -209,11 +209,6 @@ class Program:
             return shared.agent.init_explorer(shared.learner, index, self.sizes.num_envs)
 
         return jax.vmap(explorer)(env_ids)
-
-
-def _strongly_typed(tree: PyTree) -> PyTree:
-    """A weakly typed leaf would change type in the first epoch, which would compile again."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), tree)
 
 
 def _sum_env_metrics(steps: Transition, metrics: Metrics) -> MetricSums:

@@ -13,7 +13,7 @@ from jaxpar.core.settings import checked_group
 from jaxpar.core.user_code import GYMNASIUM, PLAYGROUND
 from jaxpar.envs import TASKS
 from jaxpar.envs.hosted import host
-from jaxpar.envs.playground import PlaygroundTask
+from jaxpar.envs.playground.task import PlaygroundTask
 from jaxpar.physics import Backend, Randomize
 
 Task: TypeAlias = str | BaseEnv | type[Env]
@@ -24,18 +24,19 @@ def make(
     physics: str | Backend = "auto",
     *,
     task_options: Mapping[str, Any] | None = None,
-    randomize: Randomize | Mapping[str, float] | None = None,
+    randomize: Randomize | Mapping[str, Any] | None = None,
     workers: int = 1,
 ) -> Any:
     """A task as an `Env`, for `jit` and `vmap`. A Gymnasium task has no `reset` or `step`."""
     backend = Backend.choose(physics) if isinstance(physics, str) else physics
     if isinstance(randomize, Mapping):
         randomize = checked_group(Randomize, "randomize.", randomize)
-    backend = dataclasses.replace(backend, randomize=randomize or backend.randomize)
+    if randomize is not None:
+        backend = dataclasses.replace(backend, randomize=randomize)
     name = name_of(task)
     env = _build(name, dict(task_options or {}), backend, workers)
     if backend.randomize and not (env.physics and env.physics.randomize == backend.randomize):
-        varied = next(key for key, spread in vars(backend.randomize).items() if spread)
+        varied = next(key for key, x in vars(backend.randomize).items() if x)
         raise JaxparError(
             f"{name} cannot be randomised, as by randomize.{varied}: it does not get its `physics` "
             "from the `backend` that jaxpar gives to a task's class"
@@ -74,7 +75,7 @@ def _build(name: str, options: dict[str, Any], backend: Backend, workers: int) -
             user_code.make_importable(code)
         return host(name.removeprefix(GYMNASIUM), options, workers)
     if name.startswith(PLAYGROUND):
-        return PlaygroundTask(name.removeprefix(PLAYGROUND), options)
+        return PlaygroundTask(name.removeprefix(PLAYGROUND), options, backend)
     source = TASKS[name].load() if name in TASKS else user_code.load(name, "task")
     if isinstance(source, BaseEnv):
         if options:

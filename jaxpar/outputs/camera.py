@@ -9,7 +9,6 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from jaxpar.core.env import Env
 from jaxpar.core.errors import JaxparError, unknown
 
 GOAL_COLOUR = (1.0, 0.1, 0.1, 0.5)
@@ -35,8 +34,8 @@ def gl_context(width: int, height: int) -> Any:
 class Camera:
     """It needs a current OpenGL context."""
 
-    def __init__(self, env: Env, scenery: mujoco.MjData, name: str | None, width: int, height: int):
-        self._env, self._data, self._model = env, scenery, copy.copy(scenery.model)
+    def __init__(self, scenery: mujoco.MjData, name: str | None, width: int, height: int):
+        self._data, self._model = scenery, copy.copy(scenery.model)
         self._model.vis.global_.offwidth, self._model.vis.global_.offheight = width, height
         self._model.vis.quality.shadowsize = 2 * max(width, height)  # Finer ones only cost time.
         self._view, self._options = _view(self._model, name), mujoco.MjvOption()
@@ -50,35 +49,20 @@ class Camera:
     def close(self) -> None:
         self._context.free()
 
-    def picture(self, state: Any, goal: np.ndarray | None) -> np.ndarray:
-        """`state` has `qpos`, `mocap_pos` and `mocap_quat`. A goal is drawn if it is points."""
+    def picture(self, points: np.ndarray, radius: float) -> np.ndarray:
+        """The scenery as it is now, with a ball at each of a goal's `points`."""
         model, data, everything = self._model, self._data, mujoco.mjtCatBit.mjCAT_ALL
-        self._pose(state)
-        mujoco.mj_fwdKinematics(model, data)
         mujoco.mjv_updateScene(
             model, data, self._options, None, self._view, everything, self._scene
         )
-        if goal is not None and goal.dtype.kind == "f" and goal.size % 3 == 0:
-            for point in goal.reshape(-1, 3):
-                self._mark(point)
+        for point in points:
+            self._mark(point, radius)
         pixels = np.empty((self._window.height, self._window.width, 3), np.uint8)
         mujoco.mjr_render(self._window, self._scene, self._context)
         mujoco.mjr_readPixels(pixels, None, self._window, self._context)
         return pixels[::-1]
 
-    def _pose(self, state: Any) -> None:
-        data = self._data
-        if data.qpos.shape == state.qpos.shape:
-            data.qpos = state.qpos
-        else:
-            simulated = self._env.physics.model
-            for joint, angles in enumerate(np.split(state.qpos, simulated.jnt_qposadr[1:])):
-                data.joint(simulated.joint(joint).name).qpos = angles
-        if data.mocap_pos.shape == state.mocap_pos.shape:
-            data.mocap_pos, data.mocap_quat = state.mocap_pos, state.mocap_quat
-
-    def _mark(self, point: np.ndarray) -> None:
-        radius = getattr(self._env, "tolerance", self._model.stat.extent / 25) / 2
+    def _mark(self, point: np.ndarray, radius: float) -> None:
         geom, sphere = self._scene.geoms[self._scene.ngeom], mujoco.mjtGeom.mjGEOM_SPHERE
         mujoco.mjv_initGeom(geom, sphere, np.full(3, radius), point, np.eye(3).ravel(), GOAL_COLOUR)
         self._scene.ngeom += 1

@@ -20,6 +20,7 @@ from jaxpar.engine.evaluation import Evaluator
 from jaxpar.engine.seeds import check_seed, seed_keys, stack_agents
 from jaxpar.envs.making import Task
 from jaxpar.envs.reference import make_reference
+from jaxpar.physics import Randomize
 from jaxpar.storage.folder import AgentSource, Run
 from jaxpar.storage.policies import load_policy
 from jaxpar.storage.tasks import env_of, options_of
@@ -35,7 +36,7 @@ def evaluate(
     task_options: Mapping[str, Any] | None = None,
     agent: AgentSource | None = None,
     physics: str = "auto",
-    randomize: bool = True,
+    randomize: bool | Randomize | Mapping[str, Any] = True,
     gymnasium: str | None = None,
     seed: int = 0,
     policy: str = "best",
@@ -43,12 +44,12 @@ def evaluate(
     """A run's mean `return`, `length` and, on a goal task, `success` at the last step.
 
     `task`, or the Gymnasium task `gymnasium`, is played in place of the run's own. `task_options`
-    are changes to the run's.
+    are changes to the run's, and settings as `randomize` take the place of its own.
     """
     if episodes < 1:
         raise JaxparError(f"episodes must be at least 1, not {episodes}")
     check_seed(seed)
-    if gymnasium and (task or physics != "auto"):
+    if gymnasium and (task or physics != "auto" or not isinstance(randomize, bool)):
         raise JaxparError("a Gymnasium task has its own physics. Give one of the two options.")
     machine.cache_compilations()
     run = Run.open(run)

@@ -6,26 +6,22 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
-import jax
-import mujoco
 import numpy as np
 
 from jaxpar.agents.policy import Policy
-from jaxpar.core.env import Env, GoalEnv
 from jaxpar.core.errors import JaxparError, import_extra
 from jaxpar.core.precision import in_float32
-from jaxpar.core.types import DESIRED, PyTree
 from jaxpar.core.user_code import GYMNASIUM
 from jaxpar.engine import machine
-from jaxpar.engine.seeds import check_seed, seed_keys
+from jaxpar.engine.seeds import check_seed
 from jaxpar.envs import TASKS
 from jaxpar.envs.making import Task
 from jaxpar.envs.reference import make_reference
 from jaxpar.outputs.camera import Camera, gl_context
+from jaxpar.outputs.scenes import Performance, scenery_of
 from jaxpar.storage import files
 from jaxpar.storage.folder import AgentSource, Run
 from jaxpar.storage.policies import load_policy
@@ -74,13 +70,10 @@ def render(
         raise JaxparError("that is too much for a GIF. Lower its size or episodes, or use .mp4.")
 
     with contextlib.ExitStack() as held:
-        if scenery := env.scenery() or (env.physics and mujoco.MjData(env.physics.model)):
+        if scenery := scenery_of(env):
             held.callback(gl_context(width, height).free)
-            lens = held.enter_context(
-                contextlib.closing(Camera(env, scenery, camera, width, height))
-            )
-            shots = itertools.islice(_play(env, loaded, episodes, seed), 0, None, stride)
-            frames: Iterator[np.ndarray] = itertools.starmap(lens.picture, shots)
+            lens = held.enter_context(contextlib.closing(Camera(scenery, camera, width, height)))
+            frames = _film(Performance(env, loaded, scenery, seed), lens, episodes, stride)
         else:
             name, options = task_of(run, task), options_of(run, task, task_options)
             shown = held.enter_context(_gymnasium_twin(name, options, width, height))
@@ -89,36 +82,14 @@ def render(
     return out
 
 
-def _play(env: Env, policy: Policy, episodes: int, seed: int) -> Iterator[tuple[Any, Any]]:
-    """Each step's pose and goal."""
-    reset, (key,) = jax.jit(env.reset), seed_keys([seed], stream=2)
-
-    @jax.jit
-    def step(state: PyTree, obs: PyTree, memory: PyTree) -> PyTree:
-        action, memory = policy.pure_step(obs, memory)
-        return *env.step(state, action), memory
-
-    for episode in range(episodes):
-        (state, obs), travelled = reset(jax.random.fold_in(key, episode)), 0
-        memory = policy.initial_memory
-        for _ in range(env.horizon):
-            state, outcome, memory = step(state, obs, memory)
-            obs, pose = outcome.obs, _pose_in(state)
-            if outcome.diverged:
-                break
-            pose.qpos[list(env.recentred)] += travelled
-            travelled = pose.qpos[list(env.recentred)]
-            yield pose, np.asarray(obs[DESIRED]) if isinstance(env, GoalEnv) else None
-            if outcome.terminated:
-                break
-
-
-def _pose_in(state: PyTree) -> SimpleNamespace:
-    for part in jax.tree.leaves(state, is_leaf=lambda part: hasattr(part, "mocap_pos")):
-        if hasattr(part, "mocap_pos"):
-            names = ("qpos", "mocap_pos", "mocap_quat")
-            return SimpleNamespace(**{name: np.array(getattr(part, name), float) for name in names})
-    raise JaxparError("to be rendered, a task must keep its PhysicsState within its state")
+def _film(show: Performance, lens: Camera, episodes: int, stride: int) -> Iterator[np.ndarray]:
+    steps = itertools.count()
+    for _ in range(episodes):
+        show.restart()
+        while not show.over:
+            show.advance()
+            if next(steps) % stride == 0:
+                yield lens.picture(show.goal_points, show.goal_radius)
 
 
 def _gymnasium_twin(

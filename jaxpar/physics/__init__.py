@@ -11,8 +11,8 @@ import mujoco
 from jaxpar.core.errors import unknown
 from jaxpar.physics.base import Physics, UnsupportedModelError
 from jaxpar.physics.fields import Fields
+from jaxpar.physics.randomize import Randomize, Randomizer
 from jaxpar.physics.state import PhysicsState
-from jaxpar.physics.variants import Randomize
 
 __all__ = ["Backend", "Fields", "Physics", "PhysicsName", "PhysicsState", "Randomize"]
 
@@ -36,8 +36,8 @@ class Backend:
     randomize: Randomize = field(default_factory=Randomize)
     platform: str = field(default_factory=jax.default_backend)
     """What the step is tuned for: `cpu`, `gpu` or `tpu`. It runs on any of them."""
-    falls_back: bool = False
-    """A model that this back end cannot run gets `native`."""
+    fallback: PhysicsName | None = None
+    """For a model that this back end cannot run."""
 
     @classmethod
     def choose(cls, name: str = "auto", platform: str | None = None, threads: int = 0) -> "Backend":
@@ -47,20 +47,32 @@ class Backend:
             name = "native" if platform == "cpu" else "mjx"
         if name not in _CLASSES:
             raise unknown("physics", name, ["auto", *_CLASSES])
-        return cls(cast(PhysicsName, name), threads, platform=platform, falls_back=automatic)
+        fallback: PhysicsName | None = "native" if automatic else None
+        return cls(cast(PhysicsName, name), threads, platform=platform, fallback=fallback)
 
-    def load(self, model: mujoco.MjModel, substeps: int, fields: Sequence[str] = ()) -> Physics:
-        """A simulator whose step is `substeps` of the model's, and gives those `MjData` fields."""
+    def load(
+        self,
+        model: mujoco.MjModel,
+        substeps: int,
+        fields: Sequence[str] = (),
+        randomizer: Randomizer | None = None,
+    ) -> Physics:
+        """A simulator whose step is `substeps` of the model's, and gives those `MjData` fields.
+
+        `randomizer` makes each variant of the model, before the run's own `randomize` does.
+        """
 
         def build(name: str) -> Physics:
             kind = pkgutil.resolve_name(_CLASSES[name])
-            return kind(model, substeps, fields, self.threads, self.randomize, self.platform)
+            return kind(
+                model, substeps, fields, self.threads, self.platform, self.randomize, randomizer
+            )
 
         try:
             return build(self.name)
         except UnsupportedModelError as refusal:
-            if not self.falls_back:
+            if not self.fallback:
                 raise
-            physics = build("native")
+            physics = build(self.fallback)
             physics.fallback_reasons = refusal.reasons
             return physics

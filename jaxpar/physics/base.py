@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxpar.core.errors import JaxparError
 from jaxpar.physics.fields import Fields, check_computed
+from jaxpar.physics.randomize import Randomize, Randomizer
 from jaxpar.physics.state import INTEGRATED, PhysicsState, parts_of
-from jaxpar.physics.variants import Randomize, prepare_variants
+from jaxpar.physics.variants import prepare_variants
 
 _VARIANT_STREAM = 2**31 - 1  # No split of a key has this many children.
 _SLEEP = int(mujoco.mjtEnableBit.mjENBL_SLEEP)
@@ -43,8 +44,9 @@ class Physics(ABC):
         substeps: int,
         fields: Sequence[str],
         threads: int,
-        randomize: Randomize,
         platform: str,
+        randomize: Randomize,
+        randomizer: Randomizer | None,
     ):
         if not (isinstance(substeps, int | np.integer) and substeps >= 1):
             raise JaxparError(f"substeps must be a whole number, at least 1, not {substeps!r}")
@@ -52,7 +54,7 @@ class Physics(ABC):
         self.model = model = _stateless(model)
         self.substeps, self.fields = substeps, tuple(fields)
         self.threads, self.platform = threads, platform
-        self.randomize, self.variants = randomize, prepare_variants(model, randomize)
+        self.randomize, self.variants = randomize, prepare_variants(model, randomize, randomizer)
         self.parts = parts_of(model, fields)
         self.integrated = tuple(name for name in self.parts if name in INTEGRATED)
         self._defaults = mujoco.MjData(model)
@@ -73,16 +75,24 @@ class Physics(ABC):
         key = jax.random.fold_in(key, _VARIANT_STREAM)
         return state._replace(variant=jax.random.randint(key, (), 0, self.randomize.variants))
 
+    def drawn(self, state: PhysicsState, name: str) -> jax.Array:
+        """An array of this world's model, such as `body_mass`, whether or not it is randomised."""
+        if name not in self.variants:
+            return jnp.float32(getattr(self.model, name))
+        return jnp.float32(self.variants[name])[state.variant]
+
     @abstractmethod
     def forward(self, state: PhysicsState) -> Fields:
         """The declared fields at `state`, as `mj_forward` computes them."""
 
-    def step(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+    def step(
+        self, state: PhysicsState, substeps: int | None = None
+    ) -> tuple[PhysicsState, Fields, jax.Array]:
         """The state `substeps` later, the declared fields, and whether the simulation diverged.
 
         As after `mj_step`, the fields describe the state before the last substep.
         """
-        state, fields, failed = self._advance(state)
+        state, fields, failed = self._advance(state, substeps or self.substeps)
         values = jnp.concatenate([state.qpos, state.qvel, state.act, state.qacc_warmstart])
         # C MuJoCo's own test, which NaN fails too.
         return state, fields, failed | ~(jnp.abs(values) < mujoco.mjMAXVAL).all()
@@ -94,7 +104,9 @@ class Physics(ABC):
         """On the host, raise for what went wrong in compiled steps and is not just a divergence."""
 
     @abstractmethod
-    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+    def _advance(
+        self, state: PhysicsState, substeps: int
+    ) -> tuple[PhysicsState, Fields, jax.Array]:
         """As `step`, flagging only the failures that leave no mark on the state."""
 
     def blank(self, names: Sequence[str]) -> dict[str, np.ndarray]:

@@ -39,8 +39,10 @@ class NativePhysics(Physics):
     def forward(self, state: PhysicsState) -> Fields:
         return self._call(0, state, self.fields)[0]
 
-    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
-        arrays, warned = self._call(self.substeps, state, (*self.integrated, *self.fields))
+    def _advance(
+        self, state: PhysicsState, substeps: int
+    ) -> tuple[PhysicsState, Fields, jax.Array]:
+        arrays, warned = self._call(substeps, state, (*self.integrated, *self.fields))
         state = state._replace(**{name: arrays[name] for name in self.integrated})
         return state, {name: arrays[name] for name in self.fields}, warned
 

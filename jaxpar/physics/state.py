@@ -1,6 +1,6 @@
 """What a simulation carries from one step to the next."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -43,6 +43,26 @@ OPTIONAL = tuple(name for name in PhysicsState._field_defaults if name != "varia
 REQUIRED = tuple(name for name in PhysicsState._fields if name not in PhysicsState._field_defaults)
 # The parts that stepping changes. The rest are inputs.
 INTEGRATED = ("qpos", "qvel", "act", "qacc_warmstart", "time", "history", "plugin_state", "plastic")
+
+
+def _is_world(part: Any) -> bool:
+    """A `PhysicsState`, or another library's data with the same names."""
+    return hasattr(part, "mocap_pos")
+
+
+def worlds_in(state: Any) -> list[PhysicsState]:
+    """The simulations within a task's state."""
+    return [
+        PhysicsState._make(getattr(part, name, None) for name in PhysicsState._fields)
+        for part in jax.tree.leaves(state, is_leaf=_is_world)
+        if _is_world(part)
+    ]
+
+
+def with_changed(state: Any, name: str, change: Callable[[Any], Any]) -> Any:
+    """A task's state, with that part of each simulation in it changed."""
+    key = (jax.tree_util.GetAttrKey(name),)
+    return jax.tree.map_with_path(lambda path, x: change(x) if path[-1:] == key else x, state)
 
 
 def parts_of(model: mujoco.MjModel, fields: Collection[str]) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from jaxpar.physics.mjx.coverage import missing_fields
 from jaxpar.physics.mjx.data import read_fields, read_state, skipped_fields, variant_of, with_state
 from jaxpar.physics.mjx.library import collision_driver, mjx
 from jaxpar.physics.state import PhysicsState
+from jaxpar.physics.variants import covering
 
 CONTACTS_PER_PAIR, CONTACTS_PER_BODY = 8, 8
 
@@ -43,7 +44,7 @@ class WarpPhysics(Physics):
         if reasons := [*missing_fields(self.fields), *skipped_fields(self)]:
             raise UnsupportedModelError("Warp", reasons)
         try:
-            model = mjx.put_model(self.model, self._device, "warp")
+            model = mjx.put_model(covering(self.model, self.variants), self._device, "warp")
         except NotImplementedError as error:
             raise UnsupportedModelError("Warp", [str(error)]) from error
         self._model = model.tree_replace({"opt._impl.warn_overflow": 0})
@@ -54,16 +55,17 @@ class WarpPhysics(Physics):
         self._bad, self._overflowed = int(flags.BADQACC), threading.Event()
         data = self._blank_data(1)
         self.working_bytes = 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(data))
-        self._forward, self._step = (
-            _on_all_worlds(jax.jit(functools.partial(self._simulate, *how)))
-            for how in ((mjx.forward, 1), (mjx.step, self.substeps))
+        self._repeating = functools.cache(
+            lambda *how: _on_all_worlds(jax.jit(functools.partial(self._simulate, *how)))
         )
 
     def forward(self, state: PhysicsState) -> Fields:
-        return self._forward(state)[1]
+        return self._repeating(mjx.forward, 1)(state)[1]
 
-    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
-        return self._step(state)
+    def _advance(
+        self, state: PhysicsState, substeps: int
+    ) -> tuple[PhysicsState, Fields, jax.Array]:
+        return self._repeating(mjx.step, substeps)(state)
 
     def _blank_data(self, worlds: int) -> Any:
         with jax.ensure_compile_time_eval():

@@ -27,6 +27,7 @@ _RENAMED = {
 _ADDED_ARRAYS = re.compile(
     r"learner/rewards/.*|learner/schedule/steps"
     rf"|local/actors/env_state/state/(.*/)?({'|'.join(OPTIONAL)})"
+    r"|local/actors/env_state/(state/data/diverged|totals/.*|curriculum/.*)"  # of Playground
 )
 
 

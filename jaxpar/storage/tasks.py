@@ -10,6 +10,7 @@ from jaxpar.core.env import BaseEnv
 from jaxpar.core.trust import if_trusted, trusted
 from jaxpar.core.user_code import short_name
 from jaxpar.envs.making import Task, make, name_of
+from jaxpar.physics import Randomize
 from jaxpar.storage import fingerprint
 from jaxpar.storage.folder import Run
 
@@ -38,17 +39,19 @@ def env_of(
     run: Run,
     named: Task | None = None,
     physics: str = "auto",
-    randomize: bool = True,
+    randomize: bool | Randomize | Mapping[str, Any] = True,
     task_options: Mapping[str, Any] | None = None,
 ) -> BaseEnv:
-    """The task that is `named`, or else the run's. The run's own is randomised as in training."""
+    """The task that is `named`, or else the run's. `randomize=True` is as in its training."""
     is_own = is_own_task(run, named)
-    varies = randomize and is_own and not isinstance(named, BaseEnv)
+    if isinstance(randomize, bool):
+        as_trained = randomize and is_own and not isinstance(named, BaseEnv)
+        randomize = without_agent(run.settings).randomize if as_trained else {"own": randomize}
     env = make(
         task_of(run, named),
         physics,
         task_options=options_of(run, named, task_options),
-        randomize=without_agent(run.settings).randomize if varies else None,
+        randomize=randomize,
     )
     if is_own and not task_options and (changes := fingerprint.changes(run, env)):
         logging.getLogger("jaxpar").warning(changes)

@@ -69,17 +69,20 @@ def _describe_physics(config: Config, env: BaseEnv) -> str:
         return f"Gymnasium, in {config.workers} workers" if config.workers > 1 else "Gymnasium"
     if not env.physics:
         return "the task's own, in JAX"
-    variants = f", {config.randomize.variants} variants" * bool(config.randomize)
-    if reasons := env.physics.fallback_reasons:
-        return " ".join([f"{config.physics}{variants}, on the CPU and so slower.", *reasons])
-    return (
-        config.physics
-        + variants
-        + ", which may differ from C MuJoCo" * (config.physics == "stock-mjx")
-    )
+    variants = f", {config.randomize.variants} variants" * bool(env.physics.variants)
+    reasons, caveat = env.physics.fallback_reasons, ""
+    if config.physics == "stock-mjx":
+        caveat = ", which may differ from C MuJoCo"
+    elif reasons:
+        caveat = ", on the CPU and so slower"
+    return ". ".join([config.physics + variants + caveat, *[" ".join(reasons)] * bool(reasons)])
 
 
 def _describe_agent(config: Config) -> str:
     own = vars(config.agent)
     values = {k: config.sweep.get(f"agent.{k}", own[k]) for k in _MAIN_SETTINGS if k in own}
-    return ", ".join(f"{k} {value}" for k, value in values.items() if value or k != "rnn_size")
+    return ", ".join(
+        f"{k} {value}"
+        for k, value in values.items()
+        if value or k not in ("rnn_size", "action_penalty")
+    )

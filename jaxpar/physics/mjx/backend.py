@@ -18,6 +18,7 @@ from jaxpar.physics.mjx.dynamics import Dynamics
 from jaxpar.physics.mjx.library import mjx
 from jaxpar.physics.mjx.rewrite import for_platform
 from jaxpar.physics.state import PhysicsState
+from jaxpar.physics.variants import covering
 
 Stage: TypeAlias = Callable[[mjx.Model, mjx.Data], mjx.Data]
 
@@ -52,10 +53,12 @@ class _InJax(Physics):
     def forward(self, state: PhysicsState) -> Fields:
         return self._forward(state)[1]
 
-    def _advance(self, state: PhysicsState) -> tuple[PhysicsState, Fields, jax.Array]:
+    def _advance(
+        self, state: PhysicsState, substeps: int
+    ) -> tuple[PhysicsState, Fields, jax.Array]:
         state, fields = jax.lax.fori_loop(
             0,
-            self.substeps,
+            substeps,
             lambda _, carry: self._substep(carry[0]),
             (state, self.blank(self.fields)),
         )
@@ -83,7 +86,7 @@ class MjxPhysics(_InJax):
         return list(coverage.refusals(self.model, self.fields))
 
     def _stages(self) -> tuple[mujoco.MjModel, Stage, Stage]:
-        dynamics = Dynamics(self.model, self.fields, self.platform)
+        dynamics = Dynamics(covering(self.model, self.variants), self.fields, self.platform)
         step = functools.partial(integrators.step, dynamics)
         forward = functools.partial(integrators.forward, dynamics)
         return (
@@ -102,4 +105,4 @@ class StockMjxPhysics(_InJax):
         return [*coverage.missing_fields(self.fields), *skipped_fields(self)]
 
     def _stages(self) -> tuple[mujoco.MjModel, Stage, Stage]:
-        return self.model, mjx.forward, mjx.step
+        return covering(self.model, self.variants), mjx.forward, mjx.step

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import jax
 import jax.numpy as jnp
 
 from jaxpar.physics.base import Physics
@@ -12,9 +13,9 @@ from jaxpar.physics.state import PhysicsState
 
 def variant_of(physics: Physics, model: mjx.Model, state: PhysicsState) -> mjx.Model:
     own = {
-        name: jnp.float32(values)[state.variant].reshape(getattr(model, name).shape)
-        for name, values in physics.variants.items()
-        if name in vars(model)
+        name: physics.drawn(state, name).reshape(array.shape)
+        for name in physics.variants
+        if isinstance(array := vars(model).get(name), jax.Array)
     }
     return model.replace(**own)
 
