@@ -1,5 +1,7 @@
 """Train a preset from a cold start, and score it in the Gymnasium task that it follows.
 
+A Playground task is scored in EnvPool's port of it, so that needs the envpool package.
+
 Options other than those below go to `jaxpar train`. Each run prints one line of JSON.
 """
 
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxpar
+from jaxpar.core.user_code import PLAYGROUND
 from jaxpar.envs import TASKS
 
 
@@ -37,7 +40,7 @@ def reproduce(
             raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
         run = jaxpar.Run(Path(out))
         metrics = run.metrics
-        scores = jaxpar.evaluate(run, episodes, gymnasium=TASKS[run.config.task].reference)
+        scores = _independent_scores(run, episodes)
         if keep:
             shutil.copytree(
                 run, keep, ignore=shutil.ignore_patterns("checkpoints"), dirs_exist_ok=True
@@ -55,6 +58,15 @@ def reproduce(
             "steps_per_s": metrics[-2].get("steps_per_s"),
             "peak_memory_gb": round(usage.ru_maxrss / 1e6, 2),  # Linux counts it in kB.
         }
+
+
+def _independent_scores(run: jaxpar.Run, episodes: int) -> dict[str, float]:
+    if (task := run.config.task) in TASKS:
+        return jaxpar.evaluate(run, episodes, gymnasium=TASKS[task].reference)
+    from benchmarks.peers.pool import mean_return
+
+    port = task.removeprefix(PLAYGROUND) + "-v1"
+    return {"return": mean_return(jaxpar.load_policy(run), port, episodes)}
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ from jaxpar.envs import TASKS
 PICK = "fetch-pick-and-place"
 COLLECTED = ("pendulum", PICK, "halfcheetah", "humanoid")
 HER, PPO = "DDPG+HER training", "PPO training"
-UNRANKED = CHECKING, SOLVING, STARTING = "checking", "solving", "starting"
+ROBOTS = ("Go1JoystickFlatTerrain", "G1JoystickFlatTerrain", "PandaPickCube")
+UNRANKED = CHECKING, SOLVING, STARTING, WALKING = "checking", "solving", "starting", "walking"
 LEAN = ", lean model"
 
 
@@ -47,6 +48,7 @@ def entries(quick: bool, out: Path) -> Iterator[Entry]:
         for cache in ("cold", "cached"):
             arguments = {"preset": PICK, "settings": {"physics": physics}}
             yield Entry(STARTING, f"{physics}, {cache}", "ours.start", arguments, cache=physics)
+    yield from () if quick else _playground(timed)
 
 
 def solving(seeds: int, shortened: dict[str, Any], out: Path, cache: str = "") -> Iterator[Entry]:
@@ -87,6 +89,24 @@ def _collection(task: str, quick: bool, timed: dict[str, float]) -> Iterator[Ent
         ours, venv = {**given, "envs": 16, "physics": physics}, "warp" * (physics == "warp")
         yield Entry(contest, f"jaxpar fused, {physics}", "ours.fused", ours, venv)
         yield Entry(contest, f"jaxpar make_vec, {physics}", "ours.vector", ours, venv)
+
+
+def _playground(timed: dict[str, float]) -> Iterator[Entry]:
+    cores = cpu_cores()
+    for name in ROBOTS:
+        contest, ours = f"{name} collection", {"task": f"playground:{name}", "envs": 256, **timed}
+        yield Entry(contest, "jaxpar fused", "ours.fused", {**ours, "physics": "native"})
+        yield Entry(contest, "bare mujoco.batch", "ours.bare", ours)
+        for envs in (64, 256):
+            pool = {"reference": f"{name}-v1", "envs": envs, "threads": cores, **timed}
+            yield Entry(contest, "EnvPool", "pool.pool", pool, "envpool")
+            own = {"name": name, "envs": envs, "devices": cores, **timed}
+            yield Entry(contest, "Playground's own step", "playground.collect", own, "brax")
+    preset, goal = "playground-go1", 25
+    yield Entry(WALKING, "jaxpar", "ours.reach", {"preset": preset, "goal": goal})
+    same = {"name": ROBOTS[0], "settings": flatten(load_config(preset, "cpu")), "goal": goal}
+    yield Entry(WALKING, "rsl_rl on EnvPool", "rsl.ppo", {**same, "threads": cores}, "rsl")
+    yield Entry(WALKING, "Brax PPO", "playground.ppo", {**same, "devices": cores}, "brax")
 
 
 def _training(quick: bool, timed: dict[str, float]) -> Iterator[Entry]:

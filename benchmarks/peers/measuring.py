@@ -18,7 +18,7 @@ from benchmarks.peers.timing import RESULT, Report
 from jaxpar.engine.devices import find_devices
 from jaxpar.engine.machine import provenance
 
-LIMIT_SECONDS = 900
+LIMIT_SECONDS = 2400
 
 
 def record(measured: Iterable[Report], folder: Path, out: Path) -> bool:

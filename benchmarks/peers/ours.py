@@ -14,7 +14,7 @@ from mujoco.batch import Batch
 
 import jaxpar
 from benchmarks import fidelity
-from benchmarks.peers.timing import NOISE, ROLLOUT, Report, Rollouts, hidden, rates, serve
+from benchmarks.peers.timing import NOISE, ROLLOUT, Report, Rollouts, Scores, hidden, rates, serve
 from jaxpar.engine.devices import cpu_cores, find_devices
 from jaxpar.envs.fetch import stock
 from jaxpar.physics import PhysicsState
@@ -140,6 +140,15 @@ def solve(preset: str, seed: int, out: str, episodes: int, settings: Report) -> 
     report = reproduce(preset, seed, options, episodes, Path(out), cold=False)
     del report["steps_per_s"]
     return report
+
+
+def reach(preset: str, goal: float) -> Report:
+    """A cold run of a preset, until an evaluation gives that return."""
+    with tempfile.TemporaryDirectory() as folder:
+        scores = Scores(goal)
+        for line in jaxpar.train(preset, folder, seed=1, stop_at_return=goal).metrics:
+            scores.add(int(line["env_steps"]), line["wall_s"], line["eval/return"])
+        return scores.report()
 
 
 def start(preset: str, settings: Report) -> Report:

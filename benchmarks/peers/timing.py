@@ -30,6 +30,31 @@ def rates(
     return {"steps_per_s": found, "first_call_s": first_call_s}
 
 
+class Scores:
+    """A training run's evaluations, and how long it took to reach a return of `goal`."""
+
+    def __init__(self, goal: float):
+        self.goal, self.curve = goal, list[tuple[int, float, float]]()
+
+    def add(self, steps: int, seconds: float, score: float) -> None:
+        self.curve.append((steps, round(seconds, 1), round(score, 2)))
+        print(*self.curve[-1], file=sys.stderr, flush=True)
+
+    @property
+    def reached(self) -> float | None:
+        return next((seconds for _, seconds, score in self.curve if score >= self.goal), None)
+
+    def report(self) -> Report:
+        return {"seconds_to_goal": self.reached, "goal": self.goal, "curve": self.curve}
+
+
+def fading(settings: Report) -> dict[str, float]:
+    """The starting values of a Playground preset's curriculum, by their keys in its config."""
+    table = "task_options.curriculum."
+    starts = {key.removeprefix(table): x for key, x in settings.items() if key.startswith(table)}
+    return {key: start for key, start in starts.items() if key != "steps"}
+
+
 def hidden(has_goals: bool) -> tuple[int, ...]:
     """The policy's layers: those of the Fetch presets, or else of the PPO ones."""
     return (128, 128, 128) if has_goals else (64, 64)
@@ -44,7 +69,11 @@ class Actor:
             (high + low) / 2,
             (high - low) / 2,
         )
-        sizes = [features(obs).shape[1], *hidden(isinstance(obs, dict)), len(low)]
+        sizes = [
+            features(obs).shape[1],
+            *hidden(isinstance(obs, dict) and "desired_goal" in obs),
+            len(low),
+        ]
         self._layers = [
             self._random.standard_normal((a, b), np.float32) / a**0.5
             for a, b in itertools.pairwise(sizes)

@@ -10,12 +10,14 @@ REQUIREMENTS = {
     "mpi": [str(ROOT), "mpi4py", "mpich"],
     "envpool": ["envpool"],
     "baselines": [str(ROOT), "stable-baselines3", "sbx-rl"],
-    "brax": ["brax", "jax<0.10"],
+    "brax": ["brax", "jax<0.10", "playground"],
+    "rsl": ["envpool", "rsl-rl-lib"],
     "warp": [f"{ROOT}[warp]"],
 }
 _REPORTED = (
     *("jax", "mujoco", "mujoco-core", "gymnasium", "gymnasium-robotics", "numpy", "torch", "brax"),
     *("envpool", "mpi4py", "mpich", "stable-baselines3", "sbx-rl", "warp-lang"),
+    *("playground", "rsl-rl-lib"),
 )
 _LIST = """import importlib.metadata, json
 print(json.dumps({each.name: each.version for each in importlib.metadata.distributions()}))"""
