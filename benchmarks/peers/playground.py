@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 import os
 import time
 from pathlib import Path
@@ -57,7 +58,7 @@ class Fading(wrapper.Wrapper):
         left = jnp.maximum(1 - steps / self._settings["task_options.curriculum.steps"], 0)
         with config.ignore_type():
             for key, start in fading(self._settings).items():
-                config[key] += left * (start - config[key])
+                config.update_from_flattened_dict({key: config[key] + left * (start - config[key])})
         state = env.step(state, action)
         return state.replace(info=state.info | {"env_steps": steps + self._settings["num_envs"]})
 
@@ -66,7 +67,9 @@ def ppo(name: str, settings: Report, devices: int, goal: float) -> Report:
     """With the settings of jaxpar's preset. Its own are for a GPU, and need 100M steps."""
     jax.config.update("jax_num_cpu_devices", devices)
     scores, count, length = Scores(goal), settings["num_envs"], settings["rollout_steps"]
-    minibatches, started = count * length // settings["batch_size"], time.perf_counter()
+    # Its minibatches are whole envs, so their number must divide the envs'.
+    minibatches = 2 ** round(math.log2(count * length / settings["batch_size"]))
+    started = time.perf_counter()
 
     def progress(steps: int, metrics: Report) -> None:
         seconds = time.perf_counter() - started
